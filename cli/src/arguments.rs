@@ -1,0 +1,111 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use spanwise_engine::values::parse_instant;
+use spanwise_engine::{Error, Options, Project, Request, Result, TimeRange, quote};
+
+use crate::{commands, demo};
+
+/// make for time-partitioned data
+#[derive(Parser)]
+#[command(
+    name = "spanwise",
+    version,
+    after_help = "Exit status: 0 done, 1 a job or query failed, 2 bad usage or project."
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make the donut project, build it, corrupt a day at its source and repair that
+    Demo(demo::Arguments),
+    /// Start a project; given data files, write their source entry
+    Init(commands::init::Arguments),
+    /// Show what a run would do, why, and the bytes it would read
+    Plan(commands::run::Arguments),
+    /// Bring tables and what they need up to date
+    Run(commands::run::Arguments),
+    /// Build spans whatever their receipts say, then what that makes stale
+    Rebuild(commands::run::Rebuild),
+    /// Query the tables
+    Sql(commands::sql::Arguments),
+    /// Show a calendar of built, stale, missing and failed spans
+    Status(Selection),
+    /// Compare stored rows with a build from nothing
+    Verify(Selection),
+    /// Keep a model's built spans although its definition changed
+    Accept(commands::accept::Arguments),
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The project's folder
+    #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".")]
+    pub dir: PathBuf,
+    /// Act as if it were this time
+    #[arg(long, global = true, value_name = "TIME")]
+    pub now: Option<String>,
+    /// How many cores to use [default: all]
+    #[arg(long, short, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub jobs: Option<u16>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Selection {
+    /// Tables or exports [default: all]
+    #[arg(value_name = "TABLE")]
+    pub tables: Vec<String>,
+    #[command(flatten)]
+    pub range: Range,
+}
+
+#[derive(Args)]
+pub struct Range {
+    /// Select the spans that end after this
+    #[arg(long, value_name = "SPAN|TIME")]
+    pub from: Option<String>,
+    /// Select up to this span, included
+    #[arg(long, value_name = "SPAN", conflicts_with = "until")]
+    pub through: Option<String>,
+    /// Select the spans that have ended by this time
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+}
+
+impl From<Range> for TimeRange {
+    fn from(Range { from, through, until }: Range) -> Self {
+        Self { from, through, until }
+    }
+}
+
+impl From<Selection> for Request {
+    fn from(selection: Selection) -> Self {
+        Self { tables: selection.tables, range: selection.range.into(), ..Self::default() }
+    }
+}
+
+impl Global {
+    pub fn open(&self) -> Result<(Project, Options)> {
+        let project = Project::open(&self.dir, &spanwise_connectors::all())?;
+        let mut options = Options::default();
+        if let Some(now) = &self.now {
+            let invalid = || {
+                Error::usage(format!("--now {} is not a time", quote(now)))
+                    .hint("write 2025-02-14 or 2025-02-14T05:30Z")
+            };
+            options.now = parse_instant(now, project.zone()).ok_or_else(invalid)?;
+        }
+        options.jobs = self.jobs.and_then(|jobs| NonZeroUsize::new(jobs.into())).unwrap_or(options.jobs);
+        Ok((project, options))
+    }
+}

@@ -1,0 +1,33 @@
+use spanwise_engine::{Action, Result};
+
+use crate::arguments::Global;
+use crate::{Succeeded, output};
+
+pub fn run(global: &Global, arguments: super::run::Arguments) -> Result<Succeeded> {
+    let (project, options) = global.open()?;
+    let plan = project.plan(&arguments.into(), &options)?;
+    if global.json {
+        output::json(&plan)?;
+    }
+    for (name, table) in plan.tables.iter().filter(|_| !global.json) {
+        output::line(format_args!("{name}: {} up to date", output::count(table.fresh, "span")));
+        for step in &table.steps {
+            let action = match step.action {
+                Action::Build => "build",
+                Action::Check => "build if its input changes:",
+                Action::Remove => "remove",
+                Action::Wait => "wait with",
+                Action::Block => "cannot build",
+                Action::Fail => "fail",
+            };
+            let reads = if step.bytes > 0 { format!(", reading {}", output::bytes(step.bytes)) } else { String::new() };
+            let others = if step.spans.len() > 1 && step.action != Action::Wait { "the first: " } else { "" };
+            output::line(format_args!(
+                "  {action} {}{reads}\n    {others}{}",
+                output::spans(&step.spans),
+                step.reason.replace('\n', "\n    ")
+            ));
+        }
+    }
+    Ok(plan.tables.iter().all(|(_, table)| table.steps.iter().all(|step| step.action != Action::Fail)))
+}

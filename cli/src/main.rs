@@ -1,0 +1,46 @@
+//! The `spanwise` command: arguments and printing. All the work is the engine's.
+
+mod arguments;
+mod commands;
+mod demo;
+mod output;
+mod progress;
+
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command};
+use clap::Parser;
+use spanwise_engine::{ErrorKind, Result};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Whether every job and check passed.
+type Succeeded = bool;
+
+fn main() -> ExitCode {
+    // Query planning recurses deeper than a main thread's stack allows.
+    let worker = std::thread::Builder::new().stack_size(64 << 20).spawn(|| dispatch(Arguments::parse()));
+    match worker.map(std::thread::JoinHandle::join) {
+        Ok(Ok(Ok(true))) => ExitCode::SUCCESS,
+        Ok(Ok(Err(error))) => {
+            output::error(&error);
+            ExitCode::from(if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Project) { 2 } else { 1 })
+        }
+        _ => ExitCode::FAILURE,
+    }
+}
+
+fn dispatch(Arguments { global, command }: Arguments) -> Result<Succeeded> {
+    match command {
+        Command::Demo(arguments) => demo::run(&global, &arguments),
+        Command::Init(arguments) => commands::init::run(&global, &arguments),
+        Command::Plan(arguments) => commands::plan::run(&global, arguments),
+        Command::Run(arguments) => commands::run::run(&global, arguments),
+        Command::Rebuild(arguments) => commands::run::rebuild(&global, arguments),
+        Command::Sql(arguments) => commands::sql::run(&global, &arguments),
+        Command::Status(arguments) => commands::status::run(&global, arguments),
+        Command::Verify(arguments) => commands::verify::run(&global, arguments),
+        Command::Accept(arguments) => commands::accept::run(&global, &arguments),
+    }
+}

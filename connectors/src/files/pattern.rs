@@ -1,0 +1,102 @@
+//! Matches file names against a path with wildcards and templates.
+//!
+//! The path becomes one regular expression with a group for each template field. A file belongs to
+//! the spans whose fields render as what it captured, so one listing serves any number of spans.
+
+use chrono::format::{Fixed, Item, Numeric, Pad, Parsed};
+use regex::Regex;
+use spanwise_engine::time::{Part, Span, Template, Zone};
+use spanwise_engine::{Error, Result};
+
+pub(super) struct Pattern {
+    /// The folders before the first wildcard or field, ending in `/` unless there are none.
+    pub base: String,
+    /// How many names deep below `base` a match lies, unless the path has `**`.
+    pub depth: Option<usize>,
+    template: Template,
+    regex: Regex,
+    /// Whether the path itself spells out a name that starts with `_` or `.`.
+    names_hidden: bool,
+}
+
+impl Pattern {
+    pub fn new(template: Template) -> Result<Self> {
+        let first = if let Some(Part::Text(text)) = template.parts().first() { text.as_str() } else { "" };
+        let fixed = &first[..first.find(['*', '?']).unwrap_or(first.len())];
+        let base = fixed[..fixed.rfind('/').map_or(0, |slash| slash + 1)].to_owned();
+        let example =
+            template.render(Span::new(0, 0), &Zone::utc(), |out, value| out.push_str(value)).split_off(base.len());
+        let parts = template.parts().iter().enumerate().map(|(at, part)| match part {
+            Part::Text(text) => glob(if at == 0 { &text[base.len()..] } else { text }),
+            Part::Field(field) => format!("({})", field.items().iter().map(rendered).collect::<String>()),
+        });
+        let regex = Regex::new(&format!("^{}$", parts.collect::<String>()));
+        Ok(Self {
+            regex: regex.map_err(|error| Error::project("the path is too complicated").caused_by(error))?,
+            depth: (!example.contains("**")).then(|| example.split('/').count()),
+            names_hidden: example.split('/').any(|name| name.starts_with(['_', '.'])),
+            base,
+            template,
+        })
+    }
+
+    /// Whether a file or folder is one that writers use for markers and unfinished work.
+    pub fn skips(&self, name: &str) -> bool {
+        name.starts_with(['_', '.']) && !self.names_hidden
+    }
+
+    /// What the fields stand for in a path below `base`, if it matches.
+    pub fn key_of(&self, path: &str) -> Option<String> {
+        let captures = self.regex.captures(path)?;
+        Some(captures.iter().skip(1).flatten().flat_map(|field| [field.as_str(), "\0"]).collect())
+    }
+
+    pub fn key_for(&self, span: Span, zone: &Zone) -> String {
+        self.template.fields().map(|field| field.render(span, zone) + "\0").collect()
+    }
+
+    /// The year that a key's fields name.
+    pub fn year_of(&self, key: &str) -> Option<i32> {
+        self.template.fields().zip(key.split('\0')).find_map(|(field, text)| {
+            let mut parsed = Parsed::new();
+            chrono::format::parse(&mut parsed, text, field.items().iter()).ok()?;
+            let of_epoch = || Some(chrono::Datelike::year(&chrono::DateTime::from_timestamp(parsed.timestamp()?, 0)?));
+            let of_two_digits = || parsed.year_mod_100().map(|year| year + if year < 70 { 2000 } else { 1900 });
+            parsed.year().or(parsed.isoyear()).or_else(of_epoch).or_else(of_two_digits)
+        })
+    }
+
+    pub fn example(&self, span: Span, zone: &Zone) -> String {
+        self.template.render(span, zone, |out, value| out.push_str(value))
+    }
+}
+
+fn glob(text: &str) -> String {
+    regex::escape(text)
+        .replace(r"\*\*/", "(?:[^/]+/)*?")
+        .replace(r"\*\*", ".*?")
+        .replace(r"\*", "[^/]*?")
+        .replace(r"\?", "[^/]")
+}
+
+/// An expression for whatever a `strftime` item renders.
+fn rendered(item: &Item) -> String {
+    use Numeric::{Day, Hour, Hour12, IsoWeek, IsoYear, Minute, Month, Ordinal, Second, Year, YearMod100};
+    match item {
+        Item::Literal(text) | Item::Space(text) => regex::escape(text),
+        Item::OwnedLiteral(text) | Item::OwnedSpace(text) => regex::escape(text),
+        Item::Numeric(Year | IsoYear, _) => "[0-9]{4}".into(),
+        Item::Numeric(Ordinal, Pad::Zero) => "[0-9]{3}".into(),
+        Item::Numeric(Month, Pad::Zero) => "(?:0[1-9]|1[0-2])".into(),
+        Item::Numeric(Day | Hour | Hour12 | Minute | Second | IsoWeek | YearMod100, Pad::Zero) => "[0-9]{2}".into(),
+        Item::Numeric(..) => " *[0-9]+".into(),
+        Item::Fixed(Fixed::ShortMonthName | Fixed::ShortWeekdayName) => "[A-Za-z]{3}".into(),
+        Item::Fixed(Fixed::LongMonthName | Fixed::LongWeekdayName | Fixed::LowerAmPm | Fixed::UpperAmPm) => {
+            "[A-Za-z]+".into()
+        }
+        Item::Fixed(Fixed::TimezoneOffset | Fixed::TimezoneOffsetColon | Fixed::TimezoneName) => {
+            "[+-][0-9]{2}:?[0-9]{2}".into()
+        }
+        _ => "[^/]+".into(),
+    }
+}

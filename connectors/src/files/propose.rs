@@ -1,0 +1,170 @@
+//! Looks at data files and writes the source entry that loads them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use regex::Regex;
+use spanwise_engine::connector::{Intake, Locate};
+use spanwise_engine::store::Blob;
+use spanwise_engine::values::{Cells, looks_like_time};
+use spanwise_engine::{Error, Result};
+
+use crate::formats::{Dialect, Format};
+
+/// The entry for `data`, a file or a folder, in the project at `project`.
+pub fn propose(project: &Path, data: &Path) -> Result<String> {
+    let failed = |error| Error::io(format_args!("cannot read {}", data.display()), error);
+    let (project, data) = (project.canonicalize().map_err(failed)?, data.canonicalize().map_err(failed)?);
+    let folder = if data.is_dir() { &data } else { data.parent().unwrap_or(&data) };
+    let mut files = Vec::new();
+    if data.is_dir() {
+        find_files(&data, &mut files).map_err(failed)?
+    } else {
+        files.push(data.clone())
+    }
+    files.sort();
+
+    // The files that are named in the commonest way are the source.
+    let mut by_pattern: BTreeMap<(String, Option<&str>), Vec<&PathBuf>> = BTreeMap::new();
+    let dates = Dates::new()?;
+    for file in &files {
+        let name = file.strip_prefix(folder).unwrap_or(file).to_string_lossy();
+        let pattern = dates.template(&name).map(|(template, every)| (template, Some(every)));
+        by_pattern
+            .entry(pattern.unwrap_or_else(|| (if data.is_dir() { wildcard(&name) } else { name.into() }, None)))
+            .or_default()
+            .push(file);
+    }
+    let ((pattern, every), files) = by_pattern.into_iter().max_by_key(|(_, files)| files.len()).ok_or_else(|| {
+        Error::usage(format!("{} holds no CSV, JSON or Parquet files", data.display()))
+            .hint("for a project without data, run `spanwise init` in its folder")
+    })?;
+
+    let mut times = TimeColumns::default();
+    for file in files {
+        let name = file.to_string_lossy();
+        let format =
+            Format::of_file(&name).ok_or_else(|| Error::usage(format!("{name} is not a CSV, JSON or Parquet file")))?;
+        if Dialect::default().read(format, &name, Blob::File(File::open(file).map_err(failed)?), &mut times)?.is_break()
+        {
+            break;
+        }
+    }
+    let named_by = if every.is_some() { folder } else { &data };
+    let path = folder.strip_prefix(&project).unwrap_or(folder).join(pattern);
+    let mut entry = format!(
+        "[sources.{}]\ntype = \"files\"\npath = {}\n",
+        table_name(named_by),
+        toml_text(&path.to_string_lossy())
+    );
+    if let Some(every) = every {
+        entry.extend(times.0.first().map(|time| format!("time = {}\n", toml_text(time))));
+        entry += &format!("every = \"{every}\"\n");
+    }
+    Ok(entry)
+}
+
+fn toml_text(text: &str) -> String {
+    let escape = |c: char| {
+        if c.is_control() {
+            format!("\\u{:04x}", c as u32)
+        } else if "\"\\".contains(c) {
+            format!("\\{c}")
+        } else {
+            c.into()
+        }
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+fn table_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = name.split('.').next().unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    Some(name.trim_start_matches(|c: char| !c.is_ascii_alphabetic()))
+        .filter(|name| !name.is_empty())
+        .unwrap_or("data")
+        .into()
+}
+
+fn find_files(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
+        if name.starts_with(['_', '.']) || path.join("_delta_log").exists() {
+            continue;
+        } else if path.is_dir() {
+            find_files(&path, found)?;
+        } else if Format::of_file(&name).is_some() {
+            found.push(path);
+        }
+    }
+    Ok(())
+}
+
+/// `a/part-1.csv.gz` as `*/*.csv.gz`.
+fn wildcard(name: &str) -> String {
+    let (folders, file) = (name.matches('/').count(), name.rsplit('/').next().unwrap_or(name));
+    let stem = file.trim_end_matches(".gz").trim_end_matches(".zst").rfind('.').unwrap_or(0);
+    format!("{}*{}", "*/".repeat(folders), &file[stem..])
+}
+
+/// Finds the date in a file's name.
+struct Dates(Regex);
+
+impl Dates {
+    fn new() -> Result<Self> {
+        let between = "[-_.]?|/(?:[a-z]+=)?";
+        let pattern = format!(
+            "(?:^|[^0-9])((?:19|20)[0-9]{{2}}({between})(?:0[1-9]|1[0-2])(?:({between})[0-3][0-9](?:([T_]|/(?:[a-z]+=)?)[0-2][0-9])?)?)(?:[^0-9]|$)"
+        );
+        Regex::new(&pattern).map(Self).map_err(|error| Error::io("cannot compile a pattern", error))
+    }
+
+    /// The name with its date as a template, and the span that the date stands for.
+    fn template(&self, name: &str) -> Option<(String, &'static str)> {
+        let found = self.0.captures(name)?;
+        let date = found.get(1)?;
+        let units = (2..=4).filter_map(|group| found.get(group)).zip([("%m", "month"), ("%d", "day"), ("%H", "hour")]);
+        let (format, every) = units.fold(("%Y".to_owned(), "year"), |(format, _), (between, (code, every))| {
+            (format + between.as_str() + code, every)
+        });
+        let field = match &*format {
+            "%Y-%m-%d" => "ds".into(),
+            "%Y%m%d" => "ds_nodash".into(),
+            _ => format!("data_interval_start | strftime('{format}')"),
+        };
+        let rest = &name[date.end()..];
+        let rest = match rest.split_once('/') {
+            Some((same_folder, below)) => format!("{same_folder}/{}", wildcard(below)),
+            None if rest.contains(|c: char| c.is_ascii_digit()) => wildcard(rest),
+            None => rest.into(),
+        };
+        Some((format!("{}{{{{ {field} }}}}{rest}", &name[..date.start()]), every))
+    }
+}
+
+/// The columns of the first rows that have a time in every row.
+#[derive(Default)]
+struct TimeColumns(Vec<String>);
+
+impl Intake for TimeColumns {
+    fn text(&mut self, columns: &[(&str, Cells)], rows: usize, _: Locate) -> Result<ControlFlow<()>> {
+        let is_time = |cells: &Cells| cells.cells.iter().all(|cell| looks_like_time(&cells.text[cell.range()]));
+        self.0 =
+            columns.iter().filter(|(_, cells)| rows > 0 && is_time(cells)).map(|(name, _)| (*name).into()).collect();
+        Ok(if rows > 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+
+    fn typed(&mut self, batch: &RecordBatch, _: Locate) -> Result<ControlFlow<()>> {
+        let times = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .filter(|field| matches!(field.data_type(), DataType::Timestamp(..) | DataType::Date32));
+        self.0 = times.map(|field| field.name().clone()).collect();
+        Ok(ControlFlow::Break(()))
+    }
+}

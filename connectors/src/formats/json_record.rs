@@ -1,0 +1,198 @@
+//! Finds the values of one JSON object.
+//!
+//! Records of one file are nearly always laid out alike. So the bytes between the values of the last
+//! record are remembered, and the next is first matched against them, scanning only its values.
+//! Anything else (other keys, an escape, a nested value, a fault) is left to the full parser.
+
+use foldhash::HashMap;
+use jiter::{Jiter, JiterError, Peek};
+use spanwise_engine::values::{Cell, CellKind, MAX_COLUMNS, same_name};
+use wide::u8x16;
+
+use super::chunks::{Rows, unescaped_cell};
+
+#[derive(Default)]
+pub(super) struct Records {
+    /// For each member of the last record: the bytes before its value, and its column.
+    layout: Vec<(Literal, usize)>,
+    ending: Literal,
+    columns_by_key: HashMap<Box<[u8]>, usize>,
+    /// The current record's values, in the order of `layout`.
+    cells: Vec<Cell>,
+}
+
+pub(super) enum Fault {
+    Syntax(JiterError),
+    Other(String),
+}
+
+impl From<JiterError> for Fault {
+    fn from(error: JiterError) -> Self {
+        Self::Syntax(error)
+    }
+}
+
+#[derive(Default)]
+struct Literal {
+    bytes: Vec<u8>,
+    /// The first 16 bytes, and a mask of as many as there are.
+    head: u128,
+    mask: u128,
+}
+
+impl Literal {
+    fn set(&mut self, bytes: &[u8]) {
+        let (mut head, count) = ([0; 16], bytes.len().min(16));
+        head[..count].copy_from_slice(&bytes[..count]);
+        (self.head, self.mask) =
+            (u128::from_le_bytes(head), u128::MAX.checked_shr(128 - 8 * count as u32).unwrap_or(0));
+        bytes.clone_into(&mut self.bytes);
+    }
+
+    /// The place after the literal, if it stands at `at`.
+    #[inline]
+    fn skip(&self, data: &[u8], at: usize) -> Option<usize> {
+        let rest = data.get(at..)?;
+        let matches = u128::from_le_bytes(*rest.first_chunk()?) & self.mask == self.head;
+        (matches && (self.bytes.len() <= 16 || rest.starts_with(&self.bytes))).then_some(at + self.bytes.len())
+    }
+}
+
+/// The end of a string's text that starts at `at`, if it has no escape.
+#[inline]
+fn plain_string_end(data: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        let bytes = u8x16::from_array(*data.get(at..)?.first_chunk()?);
+        let is_control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
+        let special =
+            (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | is_control).to_bitmask();
+        if special != 0 {
+            let end = at + special.trailing_zeros() as usize;
+            return (data[end] == b'"').then_some(end);
+        }
+        at += 16;
+    }
+}
+
+#[inline]
+fn digits_end(data: &[u8], at: usize) -> Option<usize> {
+    let bytes = u8x16::from_array(*data.get(at..)?.first_chunk()?) - u8x16::splat(b'0');
+    match bytes.min(u8x16::splat(9)).simd_eq(bytes).to_bitmask().trailing_ones() as usize {
+        0 => None,
+        16 => digits_end_slowly(data, at + 16),
+        count => Some(at + count),
+    }
+}
+
+fn digits_end_slowly(data: &[u8], at: usize) -> Option<usize> {
+    data[at..].iter().position(|byte| !byte.is_ascii_digit()).map(|count| at + count)
+}
+
+/// A plain value at `at`, and its end. What follows it is checked by the next literal.
+#[inline]
+fn plain_value(data: &[u8], at: usize) -> Option<(Cell, usize)> {
+    let bare = |end: usize| Some((Cell::new(CellKind::Bare, at, end - at), end));
+    match data.get(at..)? {
+        [b'"', ..] => {
+            plain_string_end(data, at + 1).map(|end| (Cell::new(CellKind::String, at + 1, end - at - 1), end + 1))
+        }
+        [first @ (b'-' | b'0'..=b'9'), ..] => {
+            let whole = at + usize::from(*first == b'-');
+            let end = digits_end(data, whole).filter(|end| data[whole] != b'0' || *end == whole + 1)?;
+            bare(if data[end] == b'.' { digits_end(data, end + 1)? } else { end })
+        }
+        [b'n', b'u', b'l', b'l', ..] => Some((Cell::NULL, at + 4)),
+        [b't', b'r', b'u', b'e', ..] => bare(at + 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => bare(at + 5),
+        _ => None,
+    }
+}
+
+impl Records {
+    /// Adds the object that starts at `start` to `rows`, and returns its end.
+    #[inline]
+    pub fn read(&mut self, data: &[u8], start: usize, rows: &mut Rows) -> Result<usize, Fault> {
+        let end = match self.like_the_last(data, start) {
+            Some(end) => end,
+            None => self.parse(data, start, rows).inspect_err(|_| self.layout.clear())?,
+        };
+        for ((_, column), cell) in self.layout.iter().zip(&self.cells) {
+            rows.columns[*column].push(*cell);
+        }
+        rows.starts.push(start as u32);
+        if self.layout.len() < rows.columns.len() {
+            rows.columns.iter_mut().for_each(|column| column.resize(rows.starts.len(), Cell::NULL));
+        }
+        Ok(end)
+    }
+
+    #[inline]
+    fn like_the_last(&mut self, data: &[u8], start: usize) -> Option<usize> {
+        let mut at = start;
+        for ((before, _), cell) in self.layout.iter().zip(&mut self.cells) {
+            (*cell, at) = plain_value(data, before.skip(data, at)?)?;
+        }
+        self.ending.skip(data, at).filter(|_| at > start)
+    }
+
+    fn parse(&mut self, data: &[u8], start: usize, rows: &mut Rows) -> Result<usize, Fault> {
+        let record = &data[start..];
+        let mut jiter = Jiter::new(record);
+        let mut after_value = 0;
+        self.cells.clear();
+        let mut next = jiter.next_object_bytes()?.map(|key| self.column(key, rows)).transpose()?;
+        while let Some(column) = next {
+            let peek = jiter.peek()?;
+            let at = jiter.current_index();
+            let member = self.cells.len();
+            if self.layout.len() == member {
+                self.layout.push(Default::default());
+            }
+            self.layout[member].0.set(&record[after_value..at]);
+            self.layout[member].1 = column;
+            jiter.known_skip(peek)?;
+            after_value = jiter.current_index();
+            let raw = &record[at..after_value];
+            self.cells.push(match peek {
+                Peek::Null => Cell::NULL,
+                Peek::String if raw.contains(&b'\\') => {
+                    let mut string = Jiter::new(raw);
+                    let text = string.next_bytes().map_err(|error| JiterError { index: error.index + at, ..error })?;
+                    unescaped_cell(CellKind::String, data, &mut rows.unescaped, |out| out.extend_from_slice(text))
+                }
+                Peek::String => Cell::new(CellKind::String, start + at + 1, raw.len() - 2),
+                Peek::Array | Peek::Object => Cell::new(CellKind::String, start + at, raw.len()),
+                _ => Cell::new(CellKind::Bare, start + at, raw.len()),
+            });
+            next = jiter.next_key_bytes()?.map(|key| self.column(key, rows)).transpose()?;
+        }
+        self.layout.truncate(self.cells.len());
+        self.ending.set(&record[after_value..jiter.current_index()]);
+        if !self.layout.is_sorted_by(|a, b| a.1 < b.1) {
+            let mut columns: Vec<usize> = self.layout.iter().map(|(_, column)| *column).collect();
+            columns.sort_unstable();
+            if let Some(twice) = columns.windows(2).find(|pair| pair[0] == pair[1]) {
+                return Err(Fault::Other(format!("the record has the key {:?} twice", rows.names[twice[0]])));
+            }
+        }
+        Ok(start + jiter.current_index())
+    }
+
+    fn column(&mut self, key: &[u8], rows: &mut Rows) -> Result<usize, Fault> {
+        if let Some(column) = self.columns_by_key.get(key) {
+            return Ok(*column);
+        }
+        if self.columns_by_key.len() >= MAX_COLUMNS {
+            return Err(Fault::Other(format!("the records have more than {MAX_COLUMNS} different keys")));
+        }
+        let name = String::from_utf8_lossy(key);
+        let name = if name.trim().is_empty() { "column" } else { name.trim() };
+        let column = rows.names.iter().position(|known| same_name(known, name)).unwrap_or_else(|| {
+            rows.names.push(name.into());
+            rows.columns.push(vec![Cell::NULL; rows.starts.len()]);
+            rows.names.len() - 1
+        });
+        self.columns_by_key.insert(key.into(), column);
+        Ok(column)
+    }
+}

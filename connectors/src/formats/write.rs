@@ -1,0 +1,164 @@
+//! Writes rows for other programs, in exports and as the result of a query.
+
+use std::borrow::Cow;
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, make_array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
+use arrow::json::writer::{JsonArray, LineDelimited};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use spanwise_engine::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OutputFormat {
+    /// With this delimiter.
+    Csv(u8),
+    /// One array of objects.
+    Json,
+    JsonLines,
+    Parquet,
+    /// An Arrow IPC stream.
+    Arrow,
+}
+
+impl OutputFormat {
+    pub fn of_file(name: &str) -> Option<Self> {
+        match &*name.rsplit_once('.')?.1.to_lowercase() {
+            "csv" => Some(Self::Csv(b',')),
+            "tsv" => Some(Self::Csv(b'\t')),
+            "json" => Some(Self::Json),
+            "jsonl" | "ndjson" => Some(Self::JsonLines),
+            "parquet" => Some(Self::Parquet),
+            "arrow" | "arrows" => Some(Self::Arrow),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Style {
+    /// A `strftime` format; RFC 3339 without one.
+    pub timestamp_format: Option<String>,
+    /// Leaves CSV text that a spreadsheet would run as a formula as it is.
+    pub keep_formulas: bool,
+}
+
+pub struct Encoder<W: Write + Send> {
+    writer: Writer<W>,
+    keep_formulas: bool,
+}
+
+enum Writer<W: Write + Send> {
+    Csv(Box<arrow::csv::Writer<W>>),
+    Json(arrow::json::Writer<W, JsonArray>),
+    JsonLines(arrow::json::Writer<W, LineDelimited>),
+    Parquet(Box<ArrowWriter<W>>),
+    Arrow(Box<arrow::ipc::writer::StreamWriter<W>>),
+}
+
+impl<W: Write + Send> Encoder<W> {
+    pub fn new(out: W, format: OutputFormat, schema: SchemaRef, style: &Style) -> Result<Self> {
+        let (mut csv, mut json) =
+            (arrow::csv::WriterBuilder::new(), arrow::json::WriterBuilder::new().with_explicit_nulls(true));
+        if let Some(format) = &style.timestamp_format {
+            (csv, json) = (csv.with_timestamp_tz_format(format.clone()), json.with_timestamp_tz_format(format.clone()));
+        }
+        let writer = match format {
+            OutputFormat::Csv(delimiter) => Writer::Csv(csv.with_delimiter(delimiter).build(out).into()),
+            OutputFormat::Json => Writer::Json(json.build(out)),
+            OutputFormat::JsonLines => Writer::JsonLines(json.build(out)),
+            OutputFormat::Arrow => Writer::Arrow(arrow::ipc::writer::StreamWriter::try_new(out, &schema)?.into()),
+            OutputFormat::Parquet => {
+                let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+                let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+                Writer::Parquet(ArrowWriter::try_new_with_options(out, schema.clone(), options)?.into())
+            }
+        };
+        let mut encoder = Self { writer, keep_formulas: style.keep_formulas };
+        if matches!(format, OutputFormat::Csv(_)) {
+            // The header goes out with the first batch, and is wanted even if there are no rows.
+            encoder.write(&RecordBatch::new_empty(schema))?;
+        }
+        Ok(encoder)
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        match &mut self.writer {
+            Writer::Csv(writer) if self.keep_formulas => writer.write(batch)?,
+            Writer::Csv(writer) => writer.write(&without_formulas(batch)?)?,
+            Writer::Json(writer) => writer.write(with_finite_floats(batch)?)?,
+            Writer::JsonLines(writer) => writer.write(with_finite_floats(batch)?)?,
+            Writer::Parquet(writer) => writer.write(batch)?,
+            Writer::Arrow(writer) => writer.write(batch)?,
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<W> {
+        Ok(match self.writer {
+            Writer::Csv(writer) => writer.into_inner(),
+            Writer::Json(mut writer) => writer.finish().map(|()| writer.into_inner())?,
+            Writer::JsonLines(mut writer) => writer.finish().map(|()| writer.into_inner())?,
+            Writer::Parquet(writer) => writer.into_inner()?,
+            Writer::Arrow(writer) => writer.into_inner()?,
+        })
+    }
+}
+
+/// Puts `'` before text that a spreadsheet would run. Signed numbers and phone numbers are left.
+fn as_text(text: &str) -> Cow<'_, str> {
+    let is_formula = match text.trim_start().as_bytes() {
+        [b'=' | b'@', ..] => true,
+        [b'+' | b'-', rest @ ..] => !rest.iter().all(|byte| byte.is_ascii_digit() || b" .,-()".contains(byte)),
+        _ => false,
+    };
+    if is_formula { format!("'{text}").into() } else { text.into() }
+}
+
+fn without_formulas(batch: &RecordBatch) -> Result<RecordBatch> {
+    let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let is_text = array.data_type().is_string()
+            || matches!(array.data_type(), DataType::Dictionary(_, values) if values.is_string());
+        let mut array = if is_text { cast(array, &DataType::Utf8View)? } else { array.clone() };
+        if let Some(texts) = array
+            .as_string_view_opt()
+            .filter(|texts| texts.iter().flatten().any(|text| as_text(text).len() > text.len()))
+        {
+            array = Arc::new(texts.iter().map(|text| text.map(as_text)).collect::<StringViewArray>());
+        }
+        fields.push(Field::new(as_text(field.name()), array.data_type().clone(), true));
+        arrays.push(array);
+    }
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+}
+
+/// JSON has no NaN or infinity, and Arrow would write `null` for them.
+fn with_finite_floats(batch: &RecordBatch) -> Result<&RecordBatch> {
+    fn is_finite(array: &ArrayRef) -> Result<bool> {
+        if array.data_type().is_floating() {
+            return Ok(cast(array, &DataType::Float64)?
+                .as_primitive::<Float64Type>()
+                .iter()
+                .flatten()
+                .all(f64::is_finite));
+        }
+        array
+            .to_data()
+            .child_data()
+            .iter()
+            .try_fold(true, |all, child| Ok(all && is_finite(&make_array(child.clone()))?))
+    }
+    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        if !is_finite(array)? {
+            let error = Error::data(format!("column {} holds NaN or an infinity, which JSON cannot", field.name()));
+            return Err(error.hint("write CSV or Parquet, or replace such values in the query"));
+        }
+    }
+    Ok(batch)
+}

@@ -1,0 +1,147 @@
+//! What a system implements to be a source or an export's destination.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::project::Settings;
+use crate::time::{Calendar, Span};
+use crate::values::Cells;
+
+/// Something that a source reads or a sink wrote, such as a file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece {
+    pub id: String,
+    /// Changes whenever the content does.
+    pub version: String,
+    pub bytes: u64,
+}
+
+/// What a source can tell without reading any rows.
+pub enum Listing {
+    /// Nothing. A span is fetched once, and again only when the project or the user says so.
+    Unknown,
+    /// The pieces of each span that has any, by the span's start, in a stable order.
+    Pieces(BTreeMap<i64, Vec<Piece>>),
+    /// No piece for any span. This is the error, unless the same origin had pieces before.
+    Nothing(Error),
+}
+
+pub trait Source: Send + Sync {
+    /// Lists the pieces of the spans in `range`, which may have no start.
+    fn list(&self, range: Span) -> Result<Listing>;
+
+    /// Gets hold of one span's input.
+    fn fetch(&self, span: Span, pieces: &[Piece]) -> Result<Box<dyn Input>>;
+
+    /// How many fetches may wait at once, on threads of their own. Zero if `fetch` never waits.
+    fn concurrency(&self) -> usize {
+        0
+    }
+
+    /// Where the rows come from, without any secret.
+    fn origin(&self) -> String;
+
+    /// The connector's own settings that affect rows. Listed pieces are read again when it changes.
+    fn fingerprint(&self) -> String {
+        String::new()
+    }
+
+    /// The name of a piece in messages.
+    fn describe(&self, piece: &Piece) -> String {
+        piece.id.clone()
+    }
+}
+
+/// One span's input. It is read a second time if a type widens after the first rows were written.
+pub trait Input: Send {
+    fn read(&self, intake: &mut dyn Intake) -> Result<()>;
+}
+
+/// Names the place of a row of a batch, such as "orders.csv, line 88".
+pub type Locate<'a> = &'a dyn Fn(usize) -> String;
+
+/// Takes a source's rows, a batch at a time. `Break` means that it has seen enough.
+pub trait Intake {
+    /// Columns of text, with `rows` values each. The engine types them.
+    fn text(&mut self, columns: &[(&str, Cells)], rows: usize, locate: Locate) -> Result<ControlFlow<()>>;
+
+    /// Columns that have types of their own.
+    fn typed(&mut self, batch: &RecordBatch, locate: Locate) -> Result<ControlFlow<()>>;
+}
+
+pub trait Sink: Send + Sync {
+    /// Starts to replace a span at the destination. Dropping the delivery abandons it.
+    fn replace(&self, span: Span, schema: SchemaRef) -> Result<Box<dyn Delivery>>;
+
+    /// Makes every finished delivery durable.
+    fn sync(&self) -> Result<()>;
+
+    /// Whether the destination still holds what `finish` returned for a span.
+    fn holds(&self, span: Span, pieces: &[Piece]) -> bool;
+
+    /// Refuses spans that would overwrite each other.
+    fn check(&self, spans: &[Span]) -> Result<()>;
+
+    /// The settings that affect what is sent where, without any secret.
+    fn fingerprint(&self) -> String;
+}
+
+pub trait Delivery {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()>;
+
+    /// Replaces the span at once.
+    fn finish(self: Box<Self>) -> Result<Vec<Piece>>;
+}
+
+/// What a connector knows of the table that it serves.
+pub struct Context<'a> {
+    /// The folder of the project file, to which paths are relative.
+    pub dir: &'a Path,
+    pub calendar: &'a Calendar,
+    pub time: Option<&'a str>,
+}
+
+type Build<T> = dyn Fn(&Settings, &Context) -> Result<Arc<T>> + Send + Sync;
+
+pub(crate) struct Kind<T: ?Sized> {
+    pub keys: &'static [&'static str],
+    pub build: Box<Build<T>>,
+}
+
+/// The values that `type` may take in a project file.
+#[derive(Default)]
+pub struct Connectors {
+    pub(crate) sources: BTreeMap<&'static str, Kind<dyn Source>>,
+    pub(crate) sinks: BTreeMap<&'static str, Kind<dyn Sink>>,
+}
+
+impl Connectors {
+    /// Adds a type of source, with the keys that it takes beyond those of every source.
+    pub fn source(
+        mut self,
+        name: &'static str,
+        keys: &'static [&'static str],
+        build: impl Fn(&Settings, &Context) -> Result<Arc<dyn Source>> + Send + Sync + 'static,
+    ) -> Self {
+        self.sources.insert(name, Kind { keys, build: Box::new(build) });
+        self
+    }
+
+    /// Adds a type of export.
+    pub fn sink(
+        mut self,
+        name: &'static str,
+        keys: &'static [&'static str],
+        build: impl Fn(&Settings, &Context) -> Result<Arc<dyn Sink>> + Send + Sync + 'static,
+    ) -> Self {
+        self.sinks.insert(name, Kind { keys, build: Box::new(build) });
+        self
+    }
+}

@@ -1,0 +1,46 @@
+//! Spanwise is `make` for time-partitioned data. It keeps a history as the partitions of Delta
+//! tables, remembers what each was built from, and recomputes only those that are out of date.
+//!
+//! ```text
+//! project ─▶ plan ─▶ jobs ─▶ staged files ─▶ swap ─▶ report
+//! ```
+//!
+//! Open a [`Project`] with the [`connector::Connectors`] that its file may name, then call
+//! [`Project::plan`], [`Project::run`] or [`Project::sql`]. All calls block.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use spanwise_engine::{Options, Project, Request, connector::Connectors};
+//!
+//! let dir = tempfile::tempdir()?;
+//! let file = r#"
+//!     [models.days]
+//!     time = "day"
+//!     every = "day"
+//!     start = "2025-02-01"
+//!     through = "2025-02-03"
+//!     sql = "SELECT CAST('{{ ds }}' AS date) AS day"
+//! "#;
+//! let project = Project::parse(file, &dir, &Connectors::default(), Arc::new(|_| None))?;
+//! let report = project.run(&Request::default(), &Options::default())?;
+//! assert_eq!(report.tables[0].1.built, ["2025-02-01", "2025-02-02", "2025-02-03"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod connector;
+mod error;
+mod plan;
+mod project;
+mod run;
+mod sql;
+pub mod store;
+mod table;
+pub mod time;
+pub mod values;
+
+pub use arrow;
+pub use error::{Error, ErrorKind, Result, quote};
+pub use plan::{Action, Plan, Request, SpanState, SpanStatus, Status, Step, TablePlan, TableStatus, TimeRange};
+pub use project::{Environment, Project, Setting, Settings, local_path};
+pub use run::{Event, Failure, Options, Report, TableReport, TableVerdict, Verdict};
+pub use sql::{Rows, split_statements};

@@ -1,0 +1,183 @@
+//! Binds each model to its inputs' columns, and finds the slots that each of its spans reads.
+
+use std::sync::Arc;
+
+use super::{Graph, Read, State};
+use crate::error::{Error, Result};
+use crate::project::{ModelRole, Reads};
+use crate::sql::{BindError, BoundModel, InputTable};
+use crate::time::Span;
+use crate::values::Column;
+
+/// What a span is taken to hold when nothing is stored yet: more than a dimension table, usually.
+const UNKNOWN_ROWS: u64 = 100_000;
+
+impl Graph<'_> {
+    pub(super) fn bind(&mut self) -> Result<()> {
+        for index in 0..self.nodes.len() {
+            let table = self.nodes[index].table;
+            if let Some(role) = table.model() {
+                let columns_of = |input: usize| {
+                    Some(&self.nodes[input]).filter(|node| node.unbound.is_none()).map(|node| node.columns.clone())
+                };
+                let (model, unbound) = match self.bind_model(index, role, columns_of) {
+                    Ok(model) => (Some(Arc::new(model)), None),
+                    Err(BindError::Columns(error)) => (None, Some(error)),
+                    Err(BindError::Definition(error)) => return Err(error),
+                };
+                let node = &mut self.nodes[index];
+                node.columns = model.as_ref().map_or(node.stored.columns(), |model| &model.shape.columns).to_vec();
+                (node.model, node.unbound) = (model, unbound);
+            } else if table.sink().is_some() {
+                let input = &self.nodes[table.inputs[0]];
+                (self.nodes[index].columns, self.nodes[index].unbound) = (input.columns.clone(), input.unbound.clone());
+            }
+            if table.source().is_none() {
+                self.lay_out_derived(index)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bind_model(
+        &self,
+        index: usize,
+        role: &ModelRole,
+        columns_of: impl Fn(usize) -> Option<Vec<Column>>,
+    ) -> Result<BoundModel, BindError> {
+        let table = self.nodes[index].table;
+        let mut inputs = Vec::new();
+        for input in &table.inputs {
+            let node = &self.nodes[*input];
+            let columns = if *input == index { Some(table.declared.clone()) } else { columns_of(*input) };
+            let mut columns = columns
+                .ok_or_else(|| BindError::Columns(Error::project(format!("{} has no columns", node.table.name))))?;
+            node.table.add_declared(&mut columns);
+            let rows = node.stored.receipts.values().rev().map(|receipt| receipt.digest.rows).find(|rows| *rows > 0);
+            let rows = rows.unwrap_or(if node.table.calendar().is_whole() { UNKNOWN_ROWS / 10 } else { UNKNOWN_ROWS });
+            inputs.push(InputTable::new(
+                inputs.len(),
+                &node.table.name,
+                columns,
+                &node.table.layout,
+                &table.calendar().zone,
+                rows,
+            ));
+        }
+        let partitioned: Vec<_> =
+            table.inputs.iter().map(|input| !self.nodes[*input].table.calendar().is_whole()).collect();
+        BoundModel::new(table, role, inputs, &partitioned)
+    }
+
+    /// The first model that is bound now, and would not be if `source` had these columns.
+    pub fn broken_by(&self, source: usize, columns: &[Column]) -> Option<&str> {
+        let mut trial: Vec<_> =
+            self.nodes.iter().map(|node| node.unbound.is_none().then(|| node.columns.clone())).collect();
+        trial[source] = Some(columns.to_vec());
+        for (index, _) in self.descendants(source).into_iter().enumerate().filter(|(_, below)| *below) {
+            let node = &self.nodes[index];
+            if let (Some(role), Some(_)) = (node.table.model(), &node.model) {
+                let Ok(model) = self.bind_model(index, role, |input| trial[input].clone()) else {
+                    return Some(&node.table.name);
+                };
+                trial[index] = Some(model.shape.columns.clone());
+            }
+        }
+        None
+    }
+
+    fn lay_out_derived(&mut self, index: usize) -> Result<()> {
+        let (table, model) = (self.nodes[index].table, self.nodes[index].model.clone());
+        let calendar = table.calendar();
+        let inputs = || {
+            table
+                .inputs
+                .iter()
+                .enumerate()
+                .filter(|(_, input)| **input != index)
+                .map(|(at, input)| (at, &self.nodes[*input]))
+        };
+        let mut partitioned = inputs().filter(|(_, input)| !input.table.calendar().is_whole()).peekable();
+        let mut inherited = Span::EMPTY;
+        if partitioned.peek().is_none() && !calendar.is_whole() {
+            let missing = || {
+                Error::project(format!("{} has no partitioned input to take its `start` from", table.name))
+                    .hint("set `start`")
+            };
+            inherited = Span::new(table.start.ok_or_else(missing)?, i64::MAX);
+        }
+        for (at, input) in partitioned.filter(|(_, input)| !input.extent.is_empty()) {
+            inherited = inherited.hull(model.as_ref().map_or(input.extent, |model| model.reach(at, input.extent)));
+        }
+        let inherited =
+            if inherited.is_empty() { Span::new(i64::MAX, i64::MAX) } else { calendar.round_out(inherited) };
+        let settled =
+            inputs().all(|(_, input)| input.error.is_none() && input.unbound.is_none() && !input.extent.is_empty());
+        let node = &mut self.nodes[index];
+        node.lay_out(
+            Span::new(table.start.unwrap_or(inherited.start), table.end.unwrap_or(inherited.end)),
+            self.options.now,
+        )?;
+        // What a build from nothing would not hold is taken out of a model, and emptied at an export.
+        let retires = settled
+            && node.involved
+            && node.unbound.is_none()
+            && self.request.range.is_unbounded()
+            && !self.request.rebuild;
+        let extent = node.extent;
+        for slot in node.slots.iter_mut().filter(|slot| retires && slot.span.intersect(extent).is_empty()) {
+            if table.sink().is_some() { slot.due = true } else { slot.receipt = None }
+        }
+        for slot in (0..node.slots.len()).filter(|_| self.nodes[index].involved).collect::<Vec<_>>() {
+            let span = self.nodes[index].slots[slot].span;
+            let read = |(at, input): (usize, &usize)| {
+                let declared =
+                    || table.model().and_then(|role| role.reads[at]).unwrap_or(Reads::Same).range(span, calendar);
+                let mut range = model.as_ref().map_or_else(declared, |model| model.range(table, at, span));
+                if *input == index {
+                    range.end = range.end.min(span.start);
+                }
+                Read { range, slots: self.nodes[*input].meeting(range) }
+            };
+            self.nodes[index].slots[slot].reads = table.inputs.iter().enumerate().map(read).collect();
+        }
+        Ok(())
+    }
+
+    /// A model's SQL is at fault once its sources have rows, and no job left that could change their columns.
+    pub(super) fn refuse_unbound(&self) -> Result<()> {
+        let mut unsettled = vec![false; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            let inputs = || node.table.inputs.iter().filter(|input| **input != index);
+            unsettled[index] = match node.table.source() {
+                Some(_) => {
+                    let may_change = |state: &State| matches!(state, State::Pending { .. } | State::Failed(_));
+                    !node.has_rows() || node.error.is_some() || node.slots.iter().any(|slot| may_change(&slot.state))
+                }
+                None => inputs().any(|input| unsettled[*input]),
+            };
+            if let Some(error) = node.unbound.as_ref().filter(|_| node.involved && !unsettled[index]) {
+                return Err(self.with_column_hint(error.clone(), index));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn with_column_hint(&self, error: Error, model: usize) -> Error {
+        let describe = |input: &usize| {
+            let node = &self.nodes[*input];
+            let columns: Vec<_> =
+                node.columns.iter().take(40).map(|column| format!("{} {}", column.name, column.ty)).collect();
+            format!("{} has {}", node.table.name, columns.join(", "))
+        };
+        let inputs: Vec<_> =
+            self.nodes[model].table.inputs.iter().filter(|input| **input != model).map(describe).collect();
+        if inputs.is_empty() {
+            return error;
+        }
+        error.hint(format!(
+            "{}. Declare a source's column in `columns` to find the value that keeps it from a type",
+            inputs.join("; ")
+        ))
+    }
+}

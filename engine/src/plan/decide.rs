@@ -1,0 +1,99 @@
+//! The decision for one span: from its definition, its receipt and its inputs, whether to build it
+//! and why. Nothing here does any I/O.
+
+use crate::connector::Piece;
+use crate::error::{Error, Result};
+use crate::table::{InputRead, Receipt, Shape};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Missing,
+    Forced,
+    Definition,
+    /// Its rows are not what one of its jobs built.
+    Foreign,
+    /// The piece at this place in the span's listing is new, or has changed.
+    NewPiece(usize),
+    ChangedPiece(usize),
+    Vanished,
+    Open,
+    Lookback,
+    /// The input at this place among the table's has other rows.
+    Input(usize),
+    Columns,
+    Undelivered,
+    Resplit,
+}
+
+fn by_definition(receipt: &Receipt, fingerprint: u64) -> Option<Reason> {
+    match receipt.definition {
+        Receipt::UNKNOWN => Some(Reason::Foreign),
+        definition => (definition != fingerprint).then_some(Reason::Definition),
+    }
+}
+
+/// What the project and the user say about rows whose piece is gone.
+#[derive(Clone, Copy)]
+pub(super) struct Loss {
+    /// They are dropped whenever that is noticed.
+    pub expected: bool,
+    /// They may be dropped if the span has to be read again anyway.
+    pub allowed: bool,
+}
+
+/// For a source that lists its pieces.
+pub(super) fn listed(
+    receipt: &Receipt,
+    fingerprint: u64,
+    pieces: &[Piece],
+    forced: bool,
+    loss: Loss,
+) -> Result<Option<Reason>> {
+    let forced = forced.then_some(Reason::Forced);
+    if receipt.pieces == pieces {
+        return Ok(forced.or(by_definition(receipt, fingerprint).filter(|_| !pieces.is_empty())));
+    }
+    let mut before: foldhash::HashMap<&str, &Piece> = receipt.pieces.iter().map(|piece| (&*piece.id, piece)).collect();
+    let mut change = None;
+    for (at, piece) in pieces.iter().enumerate() {
+        change = match before.remove(&*piece.id) {
+            None => change.or(Some(Reason::NewPiece(at))),
+            Some(old) => change.or((old != piece).then_some(Reason::ChangedPiece(at))),
+        };
+    }
+    match (before.keys().min(), change.or(forced)) {
+        (None, reason) => Ok(reason),
+        (Some(_), reason) if loss.expected => Ok(reason.or(Some(Reason::Vanished))),
+        // The stored rows are all that is left of the vanished piece, so they stay as they are.
+        (Some(_), None) => Ok(None),
+        (Some(_), reason) if loss.allowed || receipt.digest.rows == 0 => Ok(reason),
+        (Some(gone), _) => {
+            Err(Error::data(format!("{gone} has vanished, and reading the span again would lose its rows"))
+                .hint("restore it, or take what is there now with --allow-loss"))
+        }
+    }
+}
+
+/// For a source that cannot tell what changed. Editing it fetches no built span again.
+pub(super) fn fetched(receipt: &Receipt, forced: bool, looked_back: bool) -> Option<Reason> {
+    [(forced, Reason::Forced), (receipt.open, Reason::Open), (looked_back, Reason::Lookback)]
+        .into_iter()
+        .find_map(|(applies, reason)| applies.then_some(reason))
+}
+
+/// For a model or an export, leaving its inputs' rows aside.
+pub(super) fn derived(receipt: &Receipt, fingerprint: u64, shape: Option<&Shape>, forced: bool) -> Option<Reason> {
+    let retyped = |shape: &Shape| !receipt.fits(&shape.columns) || receipt.shape.read_differently(shape).is_some();
+    (forced.then_some(Reason::Forced))
+        .or(receipt.open.then_some(Reason::Undelivered))
+        .or(by_definition(receipt, fingerprint))
+        .or_else(|| shape.is_some_and(retyped).then_some(Reason::Columns))
+}
+
+/// Whether a span was built from these rows of an input.
+pub(super) fn has_read(receipt: &Receipt, table: &str, now: (Option<crate::time::Span>, crate::table::Digest)) -> bool {
+    receipt
+        .inputs
+        .iter()
+        .any(|then: &InputRead| then.table.eq_ignore_ascii_case(table) && (then.range, then.digest) == now)
+}

@@ -1,0 +1,169 @@
+//! `plan`: what a run would do, and why.
+
+use std::mem::discriminant;
+
+use serde::Serialize;
+
+use super::{Graph, Reason, Request, SlotId, State};
+use crate::error::Result;
+use crate::project::Project;
+use crate::run::{Ledger, Options, by_name};
+
+#[derive(Debug, Serialize)]
+pub struct Plan {
+    /// Each after the tables that it reads.
+    #[serde(serialize_with = "by_name")]
+    pub tables: Vec<(String, TablePlan)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TablePlan {
+    /// How many of the selected spans are up to date.
+    pub fresh: usize,
+    pub steps: Vec<Step>,
+}
+
+/// Consecutive spans with the same action and the same kind of reason.
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub action: Action,
+    pub spans: Vec<String>,
+    /// The reason for the first span, down to its root cause.
+    pub reason: String,
+    /// What the jobs would read, as far as that is known.
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Build,
+    /// Build, if an input that is recomputed comes out with other rows.
+    Check,
+    Remove,
+    Wait,
+    Block,
+    Fail,
+}
+
+impl Project {
+    /// Changes nothing. To learn the columns of a source that has no rows yet, it reads a sample.
+    pub fn plan(&self, request: &Request, options: &Options) -> Result<Plan> {
+        self.in_pool(options, || {
+            let mut graph = Graph::open(self, request, options)?;
+            graph.assess_with_samples(&Ledger::new(self))?;
+            let involved = graph.nodes.iter().enumerate().filter(|(_, node)| node.involved);
+            Ok(Plan { tables: involved.map(|(index, node)| (node.table.name.clone(), graph.explain(index))).collect() })
+        })
+    }
+}
+
+impl Graph<'_> {
+    fn explain(&self, index: usize) -> TablePlan {
+        let node = &self.nodes[index];
+        let mut plan = TablePlan { fresh: 0, steps: Vec::new() };
+        if let Some(error) = &node.error {
+            let reason = self.project.hide_secrets(error.clone()).to_string();
+            plan.steps.push(Step { action: Action::Fail, spans: vec!["all".into()], reason, bytes: 0 });
+            return plan;
+        }
+        let mut previous = None;
+        for (at, slot) in node.slots.iter().enumerate() {
+            let action = match &slot.state {
+                State::Idle if slot.is_staged() => Action::Remove,
+                State::Idle | State::Fresh => {
+                    plan.fresh += usize::from(slot.wanted);
+                    previous = None;
+                    continue;
+                }
+                State::Pending { reason: None, .. } => Action::Check,
+                State::Pending { .. } => Action::Build,
+                State::Waiting => Action::Wait,
+                State::Blocked => Action::Block,
+                State::Failed(_) => Action::Fail,
+            };
+            let kind =
+                (action, self.root_cause((index, at)).map(|((table, _), reason)| (table, discriminant(&reason))));
+            if previous.replace(kind) != Some(kind) || action == Action::Fail {
+                plan.steps.push(Step { action, spans: Vec::new(), reason: self.why((index, at)), bytes: 0 });
+            }
+            if let Some(step) = plan.steps.last_mut() {
+                step.spans.push(node.table.key(slot.span));
+                step.bytes += if slot.is_pending() { self.bytes_read((index, at)) } else { 0 };
+            }
+        }
+        plan
+    }
+
+    /// The slot that has a reason of its own, from which this one's follows.
+    fn root_cause(&self, mut id: SlotId) -> Option<(SlotId, Reason)> {
+        loop {
+            match self.nodes[id.0].slots[id.1].state {
+                State::Pending { reason: Some(reason), .. } => return Some((id, reason)),
+                State::Pending { after, .. } => id = after?,
+                _ => return None,
+            }
+        }
+    }
+
+    pub(super) fn why(&self, id: SlotId) -> String {
+        let node = &self.nodes[id.0];
+        match (&node.slots[id.1].state, self.root_cause(id)) {
+            (_, Some((root, reason))) if root == id => self.describe(root, reason),
+            (_, Some((root, reason))) => {
+                let upstream = &self.nodes[root.0];
+                format!(
+                    "depends on {}: {}",
+                    upstream.table.subject(upstream.slots[root.1].span),
+                    self.describe(root, reason)
+                )
+            }
+            (State::Failed(error), _) => self.project.hide_secrets(error.clone()).to_string(),
+            (State::Blocked, _) => "an input fails".into(),
+            (State::Waiting, _) if node.unbound.is_some() => "its inputs' columns are not known yet".into(),
+            (State::Waiting, _) => "its inputs do not cover it yet".into(),
+            _ => "outside `start` and `through`".into(),
+        }
+    }
+
+    fn describe(&self, (index, slot): SlotId, reason: Reason) -> String {
+        let (table, slot) = (self.nodes[index].table, &self.nodes[index].slots[slot]);
+        let piece =
+            |at: usize| table.source().map(|source| source.connector.describe(&slot.pieces[at])).unwrap_or_default();
+        match reason {
+            Reason::Missing if self.nodes[index].is_relaid() => "its calendar or time column changed".into(),
+            Reason::Missing => "not built yet".into(),
+            Reason::Forced => "a rebuild was asked for".into(),
+            Reason::Definition => match table.model() {
+                Some(role) => format!("the definition of {} changed ({})", table.name, role.sql.place()),
+                None => format!("the definition of {} changed (spanwise.toml)", table.name),
+            },
+            Reason::Foreign => "another program changed its files".into(),
+            Reason::NewPiece(at) => format!("{} is new", piece(at)),
+            Reason::ChangedPiece(at) => format!("{} changed", piece(at)),
+            Reason::Vanished => "a file has vanished".into(),
+            Reason::Open => "it was still open when it was fetched".into(),
+            Reason::Lookback => "the source cannot tell whether it changed".into(),
+            Reason::Input(at) => {
+                format!("the rows that it reads of {} changed", self.nodes[table.inputs[at]].table.name)
+            }
+            Reason::Columns => "columns or their types changed".into(),
+            Reason::Undelivered => "the destination does not hold what was sent".into(),
+            Reason::Resplit => "its calendar or time column changed, so stored rows are split again".into(),
+        }
+    }
+
+    fn bytes_read(&self, (index, slot): SlotId) -> u64 {
+        let listed = |slot: &super::Slot| slot.pieces.iter().map(|piece| piece.bytes).sum::<u64>();
+        let (table, slot) = (self.nodes[index].table, &self.nodes[index].slots[slot]);
+        let inputs = table
+            .inputs
+            .iter()
+            .zip(&slot.reads)
+            .flat_map(|(input, read)| &self.nodes[*input].slots[read.slots.clone()]);
+        listed(slot)
+            + inputs
+                .map(|slot| slot.receipt.as_ref().map_or_else(|| listed(slot), |receipt| receipt.bytes()))
+                .sum::<u64>()
+    }
+}

@@ -1,0 +1,189 @@
+//! Works out what a run must do, without doing any of it.
+//!
+//! A [`Graph`] has a node for each table and a slot for each of its spans. `assess` binds the models,
+//! selects the slots that a request wants, and asks `decide` about each. A slot whose inputs are
+//! about to be built stays pending, and is asked about again once they have settled.
+
+mod bind;
+mod decide;
+mod explain;
+mod open;
+mod request;
+mod select;
+mod state;
+mod status;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+pub(crate) use decide::Reason;
+pub use explain::{Action, Plan, Step, TablePlan};
+pub use request::{Request, TimeRange};
+pub use status::{SpanState, SpanStatus, Status, TableStatus};
+
+use crate::connector::{Input, Piece};
+use crate::error::{Error, Result};
+use crate::project::{Project, Table};
+use crate::run::{Ledger, Options};
+use crate::sql::BoundModel;
+use crate::table::{Feed, Part, Receipt, Snapshot};
+use crate::time::Span;
+use crate::values::Column;
+
+pub(crate) struct Graph<'a> {
+    pub project: &'a Project,
+    pub options: &'a Options,
+    pub request: &'a Request,
+    /// In the order of the project's tables.
+    pub nodes: Vec<Node<'a>>,
+}
+
+pub(crate) struct Node<'a> {
+    pub table: &'a Table,
+    pub stored: Snapshot,
+    /// Whether the request may touch it.
+    pub involved: bool,
+    /// The columns that it will have, as far as they are known.
+    pub columns: Vec<Column>,
+    pub model: Option<Arc<BoundModel>>,
+    /// Why a model cannot be bound to its inputs as they are now.
+    pub unbound: Option<Error>,
+    /// The time that its history takes up; the end may be infinite.
+    pub extent: Span,
+    /// Whether its source can tell what changed.
+    pub listed: bool,
+    /// A failure of the table as a whole.
+    pub error: Option<Error>,
+    /// In order of time.
+    pub slots: Vec<Slot>,
+}
+
+/// A node's place in the graph, and a slot's in the node.
+pub(crate) type SlotId = (usize, usize);
+
+pub(crate) struct Slot {
+    pub span: Span,
+    /// The stored receipt that decisions are made against.
+    pub base: Option<Arc<Receipt>>,
+    /// `base`, until a job stages another.
+    pub receipt: Option<Arc<Receipt>>,
+    /// Within the table's extent, and closed or `partial`.
+    pub due: bool,
+    pub wanted: bool,
+    pub forced: bool,
+    pub state: State,
+    /// For a source: what it lists now, and the input if that was fetched ahead of the job.
+    pub pieces: Vec<Piece>,
+    pub fetched: Option<Result<Box<dyn Input>>>,
+    /// For a model or an export: what it reads of each input.
+    pub reads: Vec<Read>,
+    /// The staged rows, while jobs that read them are still to come.
+    pub kept: Option<Arc<[RecordBatch]>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Read {
+    pub range: Span,
+    /// The input's slots that meet the range.
+    pub slots: Range<usize>,
+}
+
+#[derive(Clone)]
+pub(crate) enum State {
+    /// Not wanted. Whatever is stored stands.
+    Idle,
+    /// Up to date, or built in this run.
+    Fresh,
+    /// Needs a job, or may need one `after` another slot has settled.
+    Pending {
+        reason: Option<Reason>,
+        after: Option<SlotId>,
+    },
+    /// Its inputs do not cover it yet.
+    Waiting,
+    Blocked,
+    Failed(Error),
+}
+
+impl<'a> Graph<'a> {
+    pub fn assess(&mut self, ledger: &Ledger) -> Result<()> {
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            node.error = node.error.take().or_else(|| ledger.table_failure(index).cloned());
+        }
+        self.bind()?;
+        self.select()?;
+        self.decide_all(ledger);
+        self.refuse_unbound()
+    }
+
+    /// Each node, and whether it reads `node`, directly or not.
+    pub fn descendants(&self, node: usize) -> Vec<bool> {
+        let mut below = vec![false; self.nodes.len()];
+        for (index, other) in self.nodes.iter().enumerate().skip(node + 1) {
+            below[index] = other.table.inputs.iter().any(|input| *input == node || below[*input]);
+        }
+        below
+    }
+
+    /// The rows that a slot's job reads of each input.
+    pub fn feeds(&self, (node, slot): SlotId) -> Vec<Feed> {
+        let node = &self.nodes[node];
+        let feed = |(input, read): (&usize, &Read)| {
+            let input = &self.nodes[*input];
+            let parts = input.slots[read.slots.clone()].iter().filter_map(|slot| {
+                let receipt = slot.receipt.clone().filter(|receipt| !receipt.files.is_empty())?;
+                Some(Part { receipt, kept: slot.kept.clone() })
+            });
+            Feed { range: read.range, ..self.project.feed(input.table, parts.collect()) }
+        };
+        node.table.inputs.iter().zip(&node.slots[slot].reads).map(feed).collect()
+    }
+}
+
+impl Project {
+    pub(crate) fn feed(&self, table: &Table, parts: Vec<Part>) -> Feed {
+        Feed {
+            store: self.store.clone(),
+            folder: table.folder(),
+            layout: table.layout.clone(),
+            parts,
+            range: Span::ALL,
+        }
+    }
+}
+
+impl Node<'_> {
+    /// The slots that meet `range`.
+    pub fn meeting(&self, range: Span) -> Range<usize> {
+        if range.is_empty() {
+            return 0..0;
+        }
+        let first = self.slots.partition_point(|slot| slot.span.end <= range.start);
+        first..first + self.slots[first..].partition_point(|slot| slot.span.start < range.end)
+    }
+
+    pub fn receipts(&self) -> impl Iterator<Item = &Arc<Receipt>> {
+        self.slots.iter().filter_map(|slot| slot.receipt.as_ref())
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.stored.receipts.values().any(|receipt| receipt.digest.rows > 0)
+    }
+
+    /// Whether the stored partitions are cut by another calendar or time column than the project's.
+    pub fn is_relaid(&self) -> bool {
+        self.stored.root.as_ref().is_some_and(|root| !root.layout.agrees_with(&self.table.layout))
+    }
+}
+
+impl Slot {
+    pub fn is_pending(&self) -> bool {
+        matches!(self.state, State::Pending { .. })
+    }
+
+    /// Whether it holds a change that is not committed.
+    pub fn is_staged(&self) -> bool {
+        self.base.as_ref().map(Arc::as_ptr) != self.receipt.as_ref().map(Arc::as_ptr)
+    }
+}

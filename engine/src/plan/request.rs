@@ -1,0 +1,52 @@
+use crate::error::{Error, Result};
+use crate::time::{Calendar, Span};
+
+/// What a command is about.
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    /// The tables and exports to bring up to date; all of them if empty.
+    pub tables: Vec<String>,
+    pub range: TimeRange,
+    /// Keys of the spans to take; all that the range selects if empty.
+    pub spans: Vec<String>,
+    /// Builds the selected spans whatever their receipts say, and then what that makes stale.
+    pub rebuild: bool,
+    /// Takes what a source has now, although rows that it had before are gone.
+    pub allow_loss: bool,
+}
+
+/// Selects the spans that end within it. Each end is a span or a time, in the table's calendar.
+#[derive(Debug, Clone, Default)]
+pub struct TimeRange {
+    pub from: Option<String>,
+    /// Included.
+    pub through: Option<String>,
+    /// Excluded.
+    pub until: Option<String>,
+}
+
+impl TimeRange {
+    pub fn is_unbounded(&self) -> bool {
+        self.from.is_none() && self.through.is_none() && self.until.is_none()
+    }
+
+    pub(super) fn resolve(&self, calendar: &Calendar) -> Result<Span> {
+        let parse = |text: &Option<String>| text.as_deref().map(|text| calendar.parse(text)).transpose();
+        let end = match (parse(&self.through)?, parse(&self.until)?) {
+            (Some(_), Some(_)) => return Err(Error::usage("give --through or --until, not both")),
+            // An instant names the span that it is in; a date or a month stands for itself.
+            (Some(last), None) if last.end == last.start + 1 => calendar.span_at(last.start).end,
+            (Some(last), None) => last.end,
+            (None, until) => until.map_or(i64::MAX, |until| until.start),
+        };
+        let range = Span::new(parse(&self.from)?.map_or(i64::MIN, |from| from.start), end);
+        match range.start.cmp(&range.end) {
+            std::cmp::Ordering::Less => Ok(range),
+            std::cmp::Ordering::Equal => Err(Error::usage("the range has no length, so no span ends within it").hint(
+                "if it is a scheduler's data interval, give that a length: \
+                 Airflow 3's default timetable starts and ends it at the same time",
+            )),
+            std::cmp::Ordering::Greater => Err(Error::usage("the range ends before it starts")),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Gathers the facts for each decision from the graph.
+
+use std::ops::Range;
+
+use super::decide::{self, Loss, Reason};
+use super::{Graph, Node, Read, SlotId, State};
+use crate::project::SourceRole;
+use crate::run::Ledger;
+use crate::table::{Digest, InputRead};
+use crate::time::Span;
+
+/// The state of some slots of one input.
+#[derive(Clone, Default)]
+pub(crate) struct Summary {
+    slots: Range<usize>,
+    digest: Digest,
+    last_pending: Option<usize>,
+    waiting: bool,
+    failed: bool,
+}
+
+impl Summary {
+    /// Makes this the summary of `slots`, adding only the new ones if it covered their first part.
+    fn cover(&mut self, input: &Node, slots: &Range<usize>) {
+        if self.slots.start != slots.start || self.slots.end > slots.end {
+            *self = Self { slots: slots.start..slots.start, ..Self::default() };
+        }
+        for at in self.slots.end..slots.end {
+            let slot = &input.slots[at];
+            self.digest += slot.receipt.as_ref().map_or_else(Digest::default, |receipt| receipt.digest);
+            match slot.state {
+                State::Idle | State::Fresh => {}
+                State::Pending { .. } => self.last_pending = Some(at),
+                State::Waiting => self.waiting = true,
+                State::Blocked | State::Failed(_) => self.failed = true,
+            }
+        }
+        self.slots.end = slots.end;
+    }
+}
+
+impl Node<'_> {
+    /// The digest of all that is stored or staged in the partitions that meet `range`.
+    pub fn digest_of(&self, range: Span) -> Digest {
+        let mut summary = Summary::default();
+        summary.cover(self, &self.meeting(range));
+        summary.digest
+    }
+
+    /// Whether no more rows are to come in `range`. All of history is whatever there is so far.
+    fn covers(&self, range: Span, now: i64) -> bool {
+        let end = range.end.min(self.extent.end);
+        let calendar = self.table.calendar();
+        range.is_empty() || range.end == i64::MAX || calendar.is_whole() || calendar.span_at(end - 1).end <= now
+    }
+}
+
+impl Graph<'_> {
+    pub(super) fn decide_all(&mut self, ledger: &Ledger) {
+        for index in 0..self.nodes.len() {
+            let node = &self.nodes[index];
+            let table = node.table;
+            let mut summaries = vec![Summary::default(); table.inputs.len()];
+            let closed = node
+                .slots
+                .iter()
+                .rposition(|slot| slot.due && slot.span.end <= self.options.now)
+                .map_or(0, |last| last + 1);
+            for slot in 0..node.slots.len() {
+                let id = (index, slot);
+                let (node, own) = (&self.nodes[index], &self.nodes[index].slots[slot]);
+                self.nodes[index].slots[slot].state = match (ledger.failure(index, own.span), table.source()) {
+                    _ if !own.wanted => State::Idle,
+                    (Some(error), _) => State::Failed(error.clone()),
+                    _ if node.error.is_some() => State::Blocked,
+                    (_, Some(source)) => self.decide_source(
+                        id,
+                        source,
+                        (closed.saturating_sub(source.lookback)..closed).contains(&slot),
+                        ledger,
+                    ),
+                    (_, None) => self.decide_derived(id, &mut summaries, ledger),
+                };
+            }
+        }
+    }
+
+    fn decide_source(&self, (index, slot): SlotId, source: &SourceRole, looked_back: bool, ledger: &Ledger) -> State {
+        let (node, request) = (&self.nodes[index], self.request);
+        let slot = &node.slots[slot];
+        let again = !ledger.has_built(index, slot.span);
+        let loss = Loss { expected: source.drop_vanished, allowed: request.allow_loss };
+        let reason = match &slot.receipt {
+            None if node.is_relaid() => Ok(Some(Reason::Resplit)),
+            None => Ok(Some(Reason::Missing)),
+            Some(receipt) if node.listed => {
+                decide::listed(receipt, node.table.fingerprint, &slot.pieces, slot.forced && again, loss)
+            }
+            // What cannot list its changes and has no spans can only be fetched each time.
+            Some(receipt) => Ok(decide::fetched(receipt, slot.forced, looked_back || node.table.calendar().is_whole())
+                .filter(|_| again)),
+        };
+        match reason {
+            Ok(None) => State::Fresh,
+            Ok(reason) => State::Pending { reason, after: None },
+            Err(error) => State::Failed(error.about(node.table.subject(slot.span))),
+        }
+    }
+
+    /// The state of a model's or an export's slot, now that others have settled.
+    pub fn decide_again(&self, id: SlotId, ledger: &Ledger) -> State {
+        self.decide_derived(id, &mut vec![Summary::default(); self.nodes[id.0].table.inputs.len()], ledger)
+    }
+
+    fn decide_derived(&self, (index, slot): SlotId, summaries: &mut [Summary], ledger: &Ledger) -> State {
+        let node = &self.nodes[index];
+        let (table, slot) = (node.table, &node.slots[slot]);
+        let forced = (slot.forced && !ledger.has_built(index, slot.span)) || ledger.doubts(index, slot.span);
+        let mut reason = slot.receipt.as_ref().map_or(Some(Reason::Missing), |receipt| {
+            decide::derived(receipt, table.fingerprint, node.model.as_ref().map(|model| &*model.shape), forced).or_else(
+                || {
+                    let sink = table.sink()?;
+                    let retyped = (receipt.shape.columns != node.columns).then_some(Reason::Columns);
+                    retyped.or_else(|| (!sink.holds(slot.span, &receipt.pieces)).then_some(Reason::Undelivered))
+                },
+            )
+        });
+        let mut hindrances = Vec::new();
+        for (at, ((input, read), summary)) in table.inputs.iter().zip(&slot.reads).zip(summaries).enumerate() {
+            let source = &self.nodes[*input];
+            summary.cover(source, &read.slots);
+            let ignored = table.model().is_some_and(|role| role.ignored[at]);
+            let patient = !table.partial && read.range.end != i64::MAX;
+            if summary.failed || source.error.is_some() {
+                hindrances.push((ignored, State::Blocked));
+            } else if patient && (summary.waiting || !source.covers(read.range, self.options.now)) {
+                hindrances.push((ignored, State::Waiting));
+            } else if let Some(pending) = summary.last_pending {
+                hindrances.push((ignored, State::Pending { reason: None, after: Some((*input, pending)) }));
+            } else if let (None, Some(receipt), false) = (reason, &slot.receipt, ignored) {
+                let same =
+                    decide::has_read(receipt, &source.table.name, (stated_range(read, slot.span), summary.digest));
+                reason = (!same).then_some(Reason::Input(at));
+            }
+        }
+        // An input whose changes are ignored matters only to a span that is built for another reason.
+        hindrances.retain(|(ignored, _)| !ignored || reason.is_some());
+        let rank = |state: &State| [matches!(state, State::Blocked), matches!(state, State::Waiting)];
+        match hindrances.into_iter().map(|(_, state)| state).max_by_key(rank) {
+            Some(State::Pending { after, .. }) => State::Pending { reason, after },
+            Some(state) => state,
+            None if reason.is_none() => State::Fresh,
+            None if node.unbound.is_some() => State::Waiting,
+            None => State::Pending { reason, after: None },
+        }
+    }
+
+    /// What a slot's receipt says of its inputs, if its job runs now.
+    pub fn inputs_read(&self, (index, slot): SlotId) -> Vec<InputRead> {
+        let (table, slot) = (self.nodes[index].table, &self.nodes[index].slots[slot]);
+        let read = |(input, read): (&usize, &Read)| {
+            let input = &self.nodes[*input];
+            InputRead {
+                table: input.table.name.clone(),
+                range: stated_range(read, slot.span),
+                digest: input.digest_of(read.range),
+            }
+        };
+        table.inputs.iter().zip(&slot.reads).map(read).collect()
+    }
+}
+
+fn stated_range(read: &Read, span: Span) -> Option<Span> {
+    (read.range != span).then_some(read.range)
+}

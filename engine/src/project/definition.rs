@@ -1,0 +1,135 @@
+//! Definitions, after checking.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Reads;
+use crate::connector::{Sink, Source};
+use crate::sql::ModelSql;
+use crate::time::{Calendar, Span};
+use crate::values::{Column, Spelling, Type, find_column, same_name};
+
+/// How a table's rows are cut into partitions.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    /// The column that places a row. Without one, a row belongs to the span that produced it.
+    pub time: Option<String>,
+    #[serde(flatten)]
+    pub calendar: Calendar,
+}
+
+impl Layout {
+    /// Whether both put every row in the same partition.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let same_time = match (&self.time, &other.time) {
+            (Some(a), Some(b)) => same_name(a, b),
+            (a, b) => a == b,
+        };
+        (self.calendar.is_whole() && other.calendar.is_whole()) || (same_time && self.calendar == other.calendar)
+    }
+
+    pub fn time_index(&self, columns: &[Column]) -> Option<usize> {
+        find_column(columns, self.time.as_ref()?)
+    }
+}
+
+/// A source, a model or an export.
+pub(crate) struct Table {
+    pub name: String,
+    pub layout: Layout,
+    /// The start of the first span and the end of the last, where the project states them.
+    pub start: Option<i64>,
+    pub end: Option<i64>,
+    pub partial: bool,
+    pub declared: Vec<Column>,
+    pub checks: Checks,
+    /// The tables that it reads, by their place in the project. A model may read itself.
+    pub inputs: Vec<usize>,
+    /// Changes with whatever affects the rows, and with nothing else.
+    pub fingerprint: u64,
+    pub role: Role,
+}
+
+pub(crate) enum Role {
+    Source(SourceRole),
+    Model(Box<ModelRole>),
+    Export(Arc<dyn Sink>),
+}
+
+pub(crate) struct SourceRole {
+    pub connector: Arc<dyn Source>,
+    pub spelling: Spelling,
+    pub exclude: Vec<String>,
+    pub lookback: usize,
+    pub drop_outside: bool,
+    pub drop_vanished: bool,
+}
+
+pub(crate) struct ModelRole {
+    pub sql: ModelSql,
+    /// For each of the table's inputs: what the project says a span reads, if it says so.
+    pub reads: Vec<Option<Reads>>,
+    /// For each of the table's inputs: whether its changes leave built spans alone.
+    pub ignored: Vec<bool>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Checks {
+    pub min_rows: u64,
+    pub not_null: Vec<String>,
+    /// Each entry is a set of columns whose values, together, occur once in a span.
+    pub unique: Vec<Vec<String>>,
+    pub rows: Vec<String>,
+}
+
+impl Table {
+    pub fn calendar(&self) -> &Calendar {
+        &self.layout.calendar
+    }
+
+    pub fn key(&self, span: Span) -> String {
+        self.calendar().key(span)
+    }
+
+    /// The table and a span, as messages name them.
+    pub fn subject(&self, span: Span) -> String {
+        if self.calendar().is_whole() { self.name.clone() } else { format!("{} {}", self.name, self.key(span)) }
+    }
+
+    pub fn declared_type(&self, column: &str) -> Option<&Type> {
+        find_column(&self.declared, column).map(|index| &self.declared[index].ty)
+    }
+
+    pub fn is_time(&self, column: &str) -> bool {
+        self.layout.time.as_ref().is_some_and(|time| same_name(time, column))
+    }
+
+    pub fn source(&self) -> Option<&SourceRole> {
+        if let Role::Source(source) = &self.role { Some(source) } else { None }
+    }
+
+    pub fn model(&self) -> Option<&ModelRole> {
+        if let Role::Model(model) = &self.role { Some(model) } else { None }
+    }
+
+    pub fn sink(&self) -> Option<&Arc<dyn Sink>> {
+        if let Role::Export(sink) = &self.role { Some(sink) } else { None }
+    }
+
+    /// How text becomes this table's values.
+    pub fn spelling(&self) -> Spelling {
+        self.source().map_or_else(|| Spelling::plain(self.calendar().zone.clone()), |source| source.spelling.clone())
+    }
+
+    /// The table's folder in the warehouse.
+    pub fn folder(&self) -> String {
+        if self.sink().is_some() { format!("_exports/{}", self.name) } else { self.name.clone() }
+    }
+}
+
+impl SourceRole {
+    pub fn excludes(&self, column: &str) -> bool {
+        self.exclude.iter().any(|excluded| same_name(excluded, column))
+    }
+}

@@ -1,0 +1,135 @@
+//! A project: its file, checked once into definitions that the rest of the engine can trust.
+
+mod definition;
+mod entry;
+mod order;
+mod reads;
+mod settings;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use definition::{Checks, Layout, ModelRole, Role, SourceRole, Table};
+use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+pub(crate) use reads::Reads;
+use settings::PROJECT_FILE;
+pub use settings::{Environment, Setting, Settings};
+
+use crate::connector::Connectors;
+use crate::error::{Error, ErrorKind, Result, nearest, quote};
+use crate::store::{Disk, Store};
+use crate::time::Zone;
+
+/// A checked project and its warehouse. Every command is a method of it.
+pub struct Project {
+    /// Each after the tables that it reads.
+    pub(crate) tables: Vec<Table>,
+    pub(crate) zone: Zone,
+    pub(crate) store: Arc<dyn Store>,
+    secrets: Secrets,
+}
+
+/// The environment variables that the project read, as names and values.
+#[derive(Clone, Default)]
+struct Secrets(Arc<Mutex<Vec<(String, String)>>>);
+
+impl Secrets {
+    /// Shorter values would match all over a message, and protect nothing.
+    const SHORTEST: usize = 4;
+
+    fn hide(&self, error: Error) -> Error {
+        let secrets = self.0.lock();
+        if secrets.is_empty() {
+            return error;
+        }
+        error.map_text(|text| {
+            let long_enough = secrets.iter().filter(|(_, value)| value.len() >= Self::SHORTEST);
+            long_enough.fold(text.to_owned(), |text, (name, value)| {
+                let encoded = utf8_percent_encode(value, NON_ALPHANUMERIC).to_string();
+                let spellings = [value.as_str(), &encoded, &percent_decode_str(value).decode_utf8_lossy()];
+                spellings.iter().fold(text, |text, spelling| text.replace(spelling, &format!("${{{name}}}")))
+            })
+        })
+    }
+}
+
+impl Project {
+    /// Opens the project in `dir`, reading `${NAME}` from the process's environment.
+    pub fn open(dir: impl AsRef<Path>, connectors: &Connectors) -> Result<Self> {
+        let file = dir.as_ref().join(PROJECT_FILE);
+        let text = std::fs::read_to_string(&file).map_err(|error| {
+            Error::io(format_args!("cannot read {}", file.display()), error)
+                .with_kind(ErrorKind::Project)
+                .hint("start a project with `spanwise init`, or name its folder with -C")
+        })?;
+        Self::parse(&text, dir, connectors, Arc::new(|name| std::env::var(name).ok()))
+    }
+
+    /// Checks the text of a project file whose paths are relative to `dir`.
+    pub fn parse(text: &str, dir: impl AsRef<Path>, connectors: &Connectors, environment: Environment) -> Result<Self> {
+        let secrets = Secrets::default();
+        let seen = secrets.clone();
+        let environment: Environment =
+            Arc::new(move |name| environment(name).inspect(|value| seen.0.lock().push((name.into(), value.clone()))));
+        let load = || {
+            let dir = std::path::absolute(dir).map_err(|error| Error::io("cannot find the project's folder", error))?;
+            let settings = Settings::parse(text.trim_start_matches('\u{feff}'), &environment)?;
+            settings.allow(&[&["warehouse", "timezone", "sources", "models", "exports"]])?;
+            let zone = settings.read("timezone", |zone| zone.parse(Zone::parse))?.unwrap_or_else(Zone::utc);
+            let warehouse = settings.read("warehouse", |path| path.parse(local_path))?;
+            let store = Arc::new(Disk::new(dir.join(warehouse.unwrap_or_else(|| "warehouse".into()))));
+            let mut tables = Vec::new();
+            for entry in order::entries(&settings, &dir)? {
+                let table =
+                    entry.check(&entry::Surroundings { dir: &dir, zone: &zone, connectors, earlier: &tables })?;
+                tables.push(table);
+            }
+            Ok(Self { tables, zone, store, secrets: secrets.clone() })
+        };
+        load().map_err(|error| secrets.hide(error))
+    }
+
+    /// Keeps the warehouse in `store`, whatever the project file says.
+    pub fn with_store(mut self, store: Arc<dyn Store>) -> Self {
+        self.store = store;
+        self
+    }
+
+    /// The zone of times that name none.
+    pub fn zone(&self) -> &Zone {
+        &self.zone
+    }
+
+    /// Whether a table is one whole partition.
+    pub fn is_whole(&self, table: &str) -> Result<bool> {
+        Ok(self.tables[self.find(table)?].calendar().is_whole())
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<usize> {
+        let names = || self.tables.iter().map(|table| table.name.as_str());
+        names().position(|known| known.eq_ignore_ascii_case(name)).ok_or_else(|| unknown_table(name, names()))
+    }
+
+    /// Takes the values of environment variables out of an error that is about to leave the engine.
+    pub(crate) fn hide_secrets(&self, error: Error) -> Error {
+        self.secrets.hide(error)
+    }
+}
+
+fn unknown_table<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+    let error = Error::usage(format!("there is no table {}", quote(name)));
+    match nearest(name, known) {
+        Some(nearest) => error.hint(format!("the nearest is `{nearest}`")),
+        None => error.hint("add a [sources.NAME] entry to spanwise.toml"),
+    }
+}
+
+/// Reads a path on this machine, which may be written as a `file://` URL.
+pub fn local_path(text: &str) -> Result<PathBuf> {
+    match text.split_once("://") {
+        None => Ok(text.into()),
+        Some(("file", path)) => Ok(path.into()),
+        Some((scheme, _)) => Err(Error::project(format!("{scheme}:// is not supported; use a local path"))),
+    }
+}

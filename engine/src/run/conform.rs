@@ -1,0 +1,193 @@
+//! Before a commit, gives every partition of a table the same column types.
+//!
+//! A Delta table of reader version 1 cannot widen a type in place, so partitions with an older type
+//! are rewritten and swapped in the same commit as the schema.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::checks::Checker;
+use super::job::{Job, guarded, unstage};
+use super::{Event, Pass};
+use crate::error::{Error, Result};
+use crate::plan::{Node, SlotId};
+use crate::table::{Part, PartitionWriter, Receipt, Shape};
+use crate::time::Zone;
+use crate::values::{Column, Evidence, Type, cast_exactly, find_column, schema_of};
+
+impl Pass<'_> {
+    pub(super) fn conform(&mut self, index: usize) {
+        let node = &self.graph.nodes[index];
+        if !node.slots.iter().any(|slot| slot.wanted) {
+            return;
+        }
+        if node.table.source().is_some() && node.slots.iter().any(|slot| slot.is_staged()) {
+            self.settle_columns(index);
+        }
+        let node = &self.graph.nodes[index];
+        let misfits = (0..node.slots.len())
+            .filter(|at| node.slots[*at].receipt.as_ref().is_some_and(|receipt| !receipt.fits(&node.columns)));
+        let misfits: Vec<usize> = misfits.collect();
+        // Jobs borrow the graph only while they are made, because it cannot be shared among threads.
+        let rewrites: Vec<_> = misfits.iter().map(|at| self.rewrite((index, *at))).collect();
+        let results: Vec<_> = rewrites.into_par_iter().map(guarded).collect();
+        let (project, node) = (self.graph.project, &mut self.graph.nodes[index]);
+        let mut failure = None;
+        for (at, result) in misfits.into_iter().zip(results) {
+            let slot = &mut node.slots[at];
+            match result {
+                Ok(receipt) => {
+                    slot.kept = None;
+                    slot.receipt
+                        .replace(receipt)
+                        .inspect(|old| unstage(project, node.table, old, slot.base.as_deref()));
+                }
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        if let Some(error) = failure {
+            self.refuse_widening(index, error);
+        }
+    }
+
+    /// Sets each undeclared column to the type that one build over everything would infer.
+    fn settle_columns(&mut self, index: usize) {
+        let node = &self.graph.nodes[index];
+        let mut joined = vec![Evidence::default(); node.columns.len()];
+        let mut last: Option<&Arc<Shape>> = None;
+        for receipt in node.receipts().filter(|receipt| receipt.digest.rows > 0) {
+            if last.replace(&receipt.shape) != Some(&receipt.shape) {
+                node.columns
+                    .iter()
+                    .zip(&mut joined)
+                    .for_each(|(column, all)| all.join(&receipt.shape.evidence_of(&column.name)));
+            }
+        }
+        let mut columns = node.columns.clone();
+        for (at, all) in joined.into_iter().enumerate() {
+            let name = &node.columns[at].name;
+            if node.table.declared_type(name).is_some() {
+                if all.ty == Type::Unknown && last.is_some() {
+                    let warning =
+                        format!("{}: `columns` declares {name}, which has no value in any span", node.table.name);
+                    (self.graph.options.on_event)(Event::Warning(&warning));
+                }
+            } else if all.ty != Type::Unknown && all.ty != columns[at].ty {
+                let narrows = all.above(&columns[at].ty) == columns[at].ty;
+                let current = std::mem::replace(&mut columns[at].ty, all.ty);
+                if narrows && self.graph.broken_by(index, &columns).is_some() {
+                    columns[at].ty = current;
+                }
+            }
+        }
+        if columns != node.columns {
+            self.graph.nodes[index].columns = columns;
+            self.reshape(index);
+        }
+    }
+
+    /// The work that gives one partition the table's types.
+    fn rewrite(&self, id: SlotId) -> Box<dyn FnOnce() -> Result<Arc<Receipt>> + Send + '_> {
+        let (project, node, run) = (self.graph.project, &self.graph.nodes[id.0], self.ledger.run);
+        let (table, slot, columns) = (node.table, &node.slots[id.1], node.columns.clone());
+        let receipt =
+            slot.receipt.clone().unwrap_or_else(|| Arc::new(Receipt::empty(slot.span, run, Receipt::UNKNOWN)));
+        let subject = table.subject(slot.span);
+        let respelled = respelled_column(node, &receipt.shape);
+        let readable =
+            if node.listed { !slot.pieces.is_empty() && slot.pieces == receipt.pieces } else { receipt.run == run };
+        if respelled.is_some() && readable {
+            let job = Job::new(&self.graph, id, run, None);
+            return Box::new(move || {
+                let receipt = job.run(&Checker::default())?.receipt;
+                receipt
+                    .fits(&columns)
+                    .then_some(receipt)
+                    .ok_or_else(|| Error::data("the input changed while it was read").about(subject))
+            });
+        }
+        if let Some(name) = respelled.filter(|name| table.declared_type(name).is_none()) {
+            let error = Error::data(format!("column {name} cannot become text: {subject} no longer has its values as they were written"))
+                .hint(format!("fix the input; or declare columns = {{ {name} = \"text\" }} to keep the old values as they print (2.50 as 2.5)"));
+            return Box::new(|| Err(error));
+        }
+        Box::new(move || {
+            let kept =
+                |column: &Column| find_column(&columns, &column.name).map(|at| (column.clone(), columns[at].clone()));
+            let (old, new): (Vec<Column>, Vec<Column>) =
+                receipt.shape.in_files().filter_map(|(_, column)| kept(column)).unzip();
+            let evidence = new
+                .iter()
+                .filter(|_| table.source().is_some())
+                .map(|column| receipt.shape.evidence_of(&column.name))
+                .collect();
+            let shape = Shape { columns: new, evidence, read_as: receipt.shape.read_as.clone() };
+            let mut writer = PartitionWriter::new(&*project.store, table, receipt.span, &shape, 0);
+            for batch in
+                project.feed(table, vec![Part::stored(receipt.clone())]).read_all(schema_of(&old, &Zone::utc()))
+            {
+                let batch = batch?;
+                let arrays = batch.columns().iter().zip(&shape.columns).map(|(array, column)| {
+                    cast_exactly(array, &column.ty, &table.spelling()).map_err(|misfit| {
+                        let hint = if table.source().is_some() {
+                            "declare a type that holds it"
+                        } else {
+                            "build every span of the model: run it with no range, and mend what fails"
+                        };
+                        misfit
+                            .error
+                            .about(format_args!("column {} of {subject} cannot become {}", column.name, column.ty))
+                            .hint(hint)
+                    })
+                });
+                writer.write(&arrays.collect::<Result<Vec<_>>>()?, batch.num_rows())?;
+            }
+            let written = writer.finish(None)?;
+            Ok(Arc::new(Receipt {
+                run,
+                files: written.files,
+                digest: written.digest,
+                shape: shape.into(),
+                ..Receipt::clone(&receipt)
+            }))
+        })
+    }
+
+    /// Fails the spans whose values asked for the wider type or, if there are none, the table.
+    fn refuse_widening(&mut self, index: usize, error: Error) {
+        let node = &self.graph.nodes[index];
+        let inferred = || {
+            node.stored
+                .columns()
+                .iter()
+                .filter(|column| column.ty != Type::Unknown && node.table.declared_type(&column.name).is_none())
+        };
+        let widens = |receipt: &Receipt| {
+            inferred().any(|column| receipt.shape.evidence_of(&column.name).above(&column.ty) != column.ty)
+        };
+        let culprits = node.slots.iter().filter(|slot| {
+            node.table.source().is_some() && slot.is_staged() && slot.receipt.as_deref().is_some_and(widens)
+        });
+        let culprits: Vec<_> = culprits.map(|slot| slot.span).collect();
+        let table = node.table;
+        if culprits.is_empty() {
+            return self.fail_table(index, error.about(&table.name));
+        }
+        culprits.into_iter().for_each(|span| self.ledger.fail(index, span, error.clone().about(table.subject(span))));
+        self.start_over(index);
+    }
+}
+
+/// A source's column that is becoming text, whose stored values would not print as they were written.
+fn respelled_column(node: &Node, shape: &Shape) -> Option<String> {
+    node.table.source()?;
+    let becomes_text =
+        |column: &&Column| column.ty != Type::Text && node.columns.contains(&Column::new(&column.name, Type::Text));
+    let mut columns = shape.in_files().map(|(_, column)| column).filter(becomes_text);
+    let respelled = columns.find(|column| {
+        let evidence = shape.evidence_of(&column.name);
+        evidence.respelled || (evidence.ty == Type::Date && column.ty == Type::Timestamp)
+    });
+    respelled.map(|column| column.name.clone())
+}

@@ -1,0 +1,237 @@
+//! A job builds one span. It yields staged files and a receipt and commits nothing, so running it
+//! twice is harmless.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::FilterBuilder;
+
+use super::checks::Checker;
+use super::{export, intake};
+use crate::connector::{Input, Piece};
+use crate::error::{Error, Result};
+use crate::plan::{Graph, SlotId};
+use crate::project::{Project, Role, SourceRole, Table};
+use crate::sql::{BoundModel, Cores};
+use crate::table::{Feed, InputRead, Part, PartitionWriter, Receipt, Shape, Written, discard, instants};
+use crate::time::Span;
+use crate::values::{Column, Misfit, cast_exactly};
+
+pub(super) struct Job<'a> {
+    project: &'a Project,
+    table: &'a Table,
+    span: Span,
+    run: u64,
+    /// The receipt whose files are kept if the rows come out the same.
+    previous: Option<Arc<Receipt>>,
+    /// A source's columns so far, or those that an export sends.
+    pub columns: Vec<Column>,
+    pieces: Vec<Piece>,
+    fetched: Option<Result<Box<dyn Input>>>,
+    model: Option<Arc<BoundModel>>,
+    feeds: Vec<Feed>,
+    inputs: Vec<InputRead>,
+    listed: bool,
+    open: bool,
+    allow_loss: bool,
+    /// How many bytes of rows it may leave in memory.
+    pub room: usize,
+    pub cores: Cores,
+}
+
+pub(super) struct Staged {
+    pub receipt: Arc<Receipt>,
+    pub kept: Option<Arc<[RecordBatch]>>,
+    /// For each of a source's columns that outgrew its type: the value that did it.
+    pub widened: Vec<Error>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(graph: &Graph<'a>, id: SlotId, run: u64, fetched: Option<Result<Box<dyn Input>>>) -> Self {
+        let node = &graph.nodes[id.0];
+        let (table, slot) = (node.table, &node.slots[id.1]);
+        Self {
+            project: graph.project,
+            table,
+            span: slot.span,
+            run,
+            previous: slot.base.clone(),
+            columns: if node.model.is_some() { Vec::new() } else { node.columns.clone() },
+            pieces: slot.pieces.clone(),
+            fetched,
+            model: node.model.clone(),
+            feeds: graph.feeds(id),
+            inputs: graph.inputs_read(id),
+            listed: node.listed,
+            open: !node.listed && !table.calendar().is_whole() && slot.span.end > graph.options.now,
+            allow_loss: graph.request.allow_loss,
+            room: 0,
+            cores: Cores(1),
+        }
+    }
+
+    pub fn input_rows(&self) -> u64 {
+        self.feeds.iter().map(Feed::rows).sum()
+    }
+
+    pub fn run(mut self, checker: &Checker) -> Result<Staged> {
+        let subject = (self.table, self.span);
+        guarded(move || {
+            let staged = match &self.table.role {
+                Role::Source(source) => self.load(source)?,
+                Role::Model(_) => self.compute()?,
+                Role::Export(sink) => {
+                    let feed = self.feeds.swap_remove(0);
+                    let digest = self.inputs[0].digest;
+                    self.pieces = export::send(&**sink, self.span, &self.columns, feed)?;
+                    let shape = Shape { columns: std::mem::take(&mut self.columns), ..Shape::default() };
+                    return Ok(self.stage(shape.into(), Written { files: Vec::new(), digest, kept: None }));
+                }
+            };
+            let part = Part { receipt: staged.receipt.clone(), kept: staged.kept.clone() };
+            checker
+                .check(self.project, self.table, part)
+                .inspect_err(|_| unstage(self.project, self.table, &staged.receipt, self.previous.as_deref()))?;
+            Ok(staged)
+        })
+        .map_err(|error| error.about(subject.0.subject(subject.1)))
+    }
+
+    fn writer(&self, shape: &Shape) -> PartitionWriter<'a> {
+        PartitionWriter::new(&*self.project.store, self.table, self.span, shape, self.room)
+    }
+
+    fn stage(&mut self, shape: Arc<Shape>, Written { files, digest, kept }: Written) -> Staged {
+        let (pieces, inputs) = (std::mem::take(&mut self.pieces), std::mem::take(&mut self.inputs));
+        let receipt = Receipt {
+            digest,
+            shape,
+            files,
+            pieces,
+            inputs,
+            open: self.open,
+            ..Receipt::empty(self.span, self.run, self.table.fingerprint)
+        };
+        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new() }
+    }
+
+    fn load(&mut self, source: &'a SourceRole) -> Result<Staged> {
+        let input = self.fetched.take().unwrap_or_else(|| source.connector.fetch(self.span, &self.pieces))?;
+        let (store, table, span, room) = (&*self.project.store, self.table, self.span, self.room);
+        let new_writer = move |shape: &Shape| PartitionWriter::new(store, table, span, shape, room);
+        let typed = intake::read((table, source), span, &*input, &self.columns, Some(&new_writer))?;
+        let written = typed.writer.unwrap_or_else(|| self.writer(&typed.shape)).finish(self.previous.as_deref())?;
+        let had = self.previous.as_ref().map_or(0, |previous| previous.digest.rows);
+        if written.digest.rows == 0 && had > 0 && !self.allow_loss && !source.drop_vanished {
+            let mut error = Error::data(format!("the source came back empty, but the partition has {had} rows"));
+            if let Some(piece) = self.pieces.first().filter(|_| self.listed) {
+                error = error.at(source.connector.describe(piece));
+            }
+            return Err(error.hint("if they are really gone, take that with --allow-loss"));
+        }
+        Ok(Staged { widened: typed.widened, ..self.stage(typed.shape.into(), written) })
+    }
+
+    fn compute(&mut self) -> Result<Staged> {
+        let shape = self.model.as_ref().map(|model| model.shape.clone()).unwrap_or_default();
+        let mut writer = self.writer(&shape);
+        self.each_result(|arrays, rows| writer.write(arrays, rows))?;
+        let written = writer.finish(self.previous.as_deref())?;
+        Ok(self.stage(shape, written))
+    }
+
+    /// Runs a model's query, and passes on the rows within the span in their stored form.
+    pub fn each_result(&mut self, mut take: impl FnMut(&[ArrayRef], usize) -> Result<()>) -> Result<()> {
+        let (Some(model), Some(role)) = (&self.model, self.table.model()) else { return Ok(()) };
+        let (table, columns, spelling) = (self.table, &model.shape.columns, self.table.spelling());
+        let outside = match model.is_confined(|input| !self.feeds[input].layout.calendar.is_whole()) {
+            true => Outside::Refuse(
+                "reads = \"same\" promises that rows stay in their span; widen `reads`, or filter such rows out",
+            ),
+            false => Outside::Drop,
+        };
+        let blame = |(at, misfit): (usize, Misfit)| {
+            misfit.error.at(format!("{}, column {}", role.sql.place(), columns[at].name))
+        };
+        let query = model.query(table, role, self.span)?;
+        for batch in
+            query.run(std::mem::take(&mut self.feeds), self.cores).map_err(|error| error.at(role.sql.place()))?
+        {
+            let batch = batch.map_err(|error| error.at(role.sql.place()))?;
+            let stored = batch.columns().iter().enumerate().map(|(at, array)| {
+                cast_exactly(array, &columns[at].ty, &spelling)
+                    .map_err(|misfit| blame((at, misfit)).hint("round it in the query, or give it a wider type"))
+            });
+            let (arrays, rows) =
+                confine(table, columns, stored.collect::<Result<_>>()?, batch.num_rows(), self.span, outside)
+                    .map_err(blame)?;
+            take(&arrays, rows)?;
+        }
+        Ok(())
+    }
+}
+
+/// Turns a panic into the failure of one piece of work.
+pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::data(format!("internal error: {}", message.unwrap_or("a panic")))
+            .hint("this is a bug in Spanwise; please report it"))
+    })
+}
+
+/// Deletes a staged receipt's files, unless they are the stored receipt's.
+pub(super) fn unstage(project: &Project, table: &Table, staged: &Receipt, stored: Option<&Receipt>) {
+    if stored.is_none_or(|stored| stored.files != staged.files) {
+        discard(&*project.store, table, &staged.files);
+    }
+}
+
+/// What becomes of a row whose time is not in the span.
+#[derive(Clone, Copy)]
+pub(super) enum Outside {
+    Drop,
+    /// With a hint.
+    Refuse(&'static str),
+}
+
+/// Keeps the rows within `span`. A fault comes with the place of the time column.
+pub(super) fn confine(
+    table: &Table,
+    columns: &[Column],
+    arrays: Vec<ArrayRef>,
+    rows: usize,
+    span: Span,
+    outside: Outside,
+) -> Result<(Vec<ArrayRef>, usize), (usize, Misfit)> {
+    let Some(time) = table.layout.time_index(columns) else { return Ok((arrays, rows)) };
+    let fault = |row, error| (time, Misfit { row, error });
+    if let Some(row) = arrays[time]
+        .nulls()
+        .filter(|nulls| nulls.null_count() > 0)
+        .and_then(|nulls| nulls.iter().position(|valid| !valid))
+    {
+        return Err(fault(row, Error::data("a row has no time").hint("every row needs one, to be placed in a span")));
+    }
+    let instants = instants(&arrays[time], table.calendar()).map_err(|error| fault(0, error))?;
+    let within = BooleanBuffer::collect_bool(rows, |row| span.contains(instants[row]));
+    let kept = within.count_set_bits();
+    match outside {
+        _ if kept == rows => Ok((arrays, rows)),
+        Outside::Drop => {
+            let filter = FilterBuilder::new(&BooleanArray::new(within, None)).optimize().build();
+            let arrays = arrays.iter().map(|array| filter.filter(array)).collect::<Result<_, _>>();
+            Ok((arrays.map_err(|error| fault(0, error.into()))?, kept))
+        }
+        Outside::Refuse(hint) => {
+            let row = within.iter().position(|within| !within).unwrap_or(0);
+            let [at, start, end] = [instants[row], span.start, span.end].map(|at| table.calendar().zone.show(at));
+            Err(fault(
+                row,
+                Error::data(format!("the time {at} is outside the span, from {start} until {end}")).hint(hint),
+            ))
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Runs jobs and commits their results.
+//!
+//! A run is a series of *passes*, usually one. A pass plans against the stored tables, runs the
+//! pending jobs, and swaps their results in, upstream first. Two things leave work for another pass:
+//! a source whose columns turned out other than its models were planned for, and a commit that
+//! another run got ahead of.
+
+mod accept;
+mod checks;
+mod commit;
+mod conform;
+mod export;
+mod intake;
+mod job;
+mod report;
+mod resplit;
+mod sample;
+mod schedule;
+mod verify;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use commit::Pass;
+pub use report::{Failure, Report, TableReport};
+pub(crate) use report::{Ledger, by_name};
+pub use verify::{TableVerdict, Verdict};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::plan::{Graph, Request};
+use crate::project::Project;
+
+/// Query planning recurses deeply.
+pub(crate) const STACK_BYTES: usize = 16 << 20;
+/// Of runs that race for a span, one wins each pass, so this is far more than they need.
+const MAX_PASSES: usize = 200;
+
+#[derive(Clone)]
+pub struct Options {
+    /// The time that the command takes it to be, in microseconds since 1970.
+    pub now: i64,
+    pub jobs: NonZeroUsize,
+    /// How long a run works before it commits what it has.
+    pub commit_every: Duration,
+    /// Called from any thread; it must return quickly.
+    pub on_event: Arc<dyn Fn(Event) + Send + Sync>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Event<'a> {
+    /// This many of a table's spans are about to be looked at. A later pass may plan it again.
+    Planned {
+        table: &'a str,
+        spans: usize,
+    },
+    /// One of them is done with.
+    Settled {
+        table: &'a str,
+    },
+    Warning(&'a str),
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            now: chrono::Utc::now().timestamp_micros(),
+            jobs: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            commit_every: Duration::from_secs(30),
+            on_event: Arc::new(|_| {}),
+        }
+    }
+}
+
+impl Project {
+    /// Brings what `request` selects up to date. Jobs that fail are in the report, not in the error.
+    pub fn run(&self, request: &Request, options: &Options) -> Result<Report> {
+        let pool = pool(options)?;
+        let mut ledger = Ledger::new(self);
+        let mut passes = || {
+            for _ in 0..MAX_PASSES {
+                let planned = pool.install(|| {
+                    let mut graph = Graph::open(self, request, options)?;
+                    if graph.resplit(&mut ledger)? {
+                        return Ok(None);
+                    }
+                    graph.assess_with_samples(&ledger).map(|()| Some(graph))
+                });
+                if let Some(graph) = planned?
+                    && let Some(report) = Pass::new(graph, &mut ledger, &pool).run()?
+                {
+                    return Ok(report);
+                }
+            }
+            Err(contended())
+        };
+        passes().map_err(|error| self.hide_secrets(error))
+    }
+
+    pub(crate) fn in_pool<T: Send>(&self, options: &Options, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        pool(options)?.install(work).map_err(|error| self.hide_secrets(error))
+    }
+}
+
+fn contended() -> Error {
+    Error::new(ErrorKind::Io, "other runs keep replacing the same spans").hint("run again once they are done")
+}
+
+fn pool(options: &Options) -> Result<rayon::ThreadPool> {
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(options.jobs.get()).stack_size(STACK_BYTES);
+    builder.thread_name(|n| format!("spanwise-{n}")).build().map_err(|error| Error::io("cannot start threads", error))
+}

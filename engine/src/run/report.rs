@@ -1,0 +1,188 @@
+//! What a run did.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Serialize, Serializer};
+
+use crate::error::{Error, Result};
+use crate::plan::{Graph, Node, State};
+use crate::project::Project;
+use crate::table::{Digest, Failures, Receipt, unique_id};
+use crate::time::Span;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// Each after the tables that it reads. Exports are listed with the tables.
+    #[serde(serialize_with = "by_name")]
+    pub tables: Vec<(String, TableReport)>,
+}
+
+/// Spans by their keys. Those that were left alone are not listed.
+#[derive(Debug, Default, Serialize)]
+pub struct TableReport {
+    /// Recomputed and swapped.
+    pub built: Vec<String>,
+    /// Recomputed to the same rows.
+    pub unchanged: Vec<String>,
+    /// Not built, because something that they need failed.
+    pub blocked: Vec<String>,
+    /// Not built, because their inputs do not cover them yet.
+    pub waiting: Vec<String>,
+    pub failed: Vec<Failure>,
+    /// Taken out of a model, because they lie outside its `start` and `through`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<String>,
+    /// The rows in the built spans.
+    pub rows: u64,
+    /// The Delta version after the run, once there is one.
+    pub version: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Failure {
+    /// `all` for a failure of the table as a whole.
+    pub span: String,
+    pub error: Error,
+}
+
+impl Report {
+    pub fn succeeded(&self) -> bool {
+        self.tables.iter().all(|(_, table)| table.failed.is_empty())
+    }
+
+    pub fn table(&self, name: &str) -> Option<&TableReport> {
+        self.tables.iter().find(|(known, _)| known == name).map(|(_, table)| table)
+    }
+}
+
+pub(crate) fn by_name<T: Serialize, S: Serializer>(tables: &[(String, T)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(tables.iter().map(|(name, table)| (name, table)))
+}
+
+/// What the passes of one run have done so far, table by table.
+pub(crate) struct Ledger {
+    pub run: u64,
+    committed: Vec<BTreeMap<Span, Committed>>,
+    /// Failures, which a later pass does not try again. `None` stands for the table as a whole.
+    failed: Vec<BTreeMap<Option<Span>, Error>>,
+    /// Spans of exports that must be sent again, whatever their receipts say.
+    doubted: BTreeSet<(usize, Span)>,
+}
+
+struct Committed {
+    before: Option<Digest>,
+    after: Option<Digest>,
+    /// Whether a job ran for it, rather than its stored rows being rewritten.
+    built: bool,
+}
+
+impl Ledger {
+    pub fn new(project: &Project) -> Self {
+        let tables = || project.tables.iter();
+        Self {
+            run: unique_id(),
+            committed: tables().map(|_| BTreeMap::new()).collect(),
+            failed: tables().map(|_| BTreeMap::new()).collect(),
+            doubted: BTreeSet::new(),
+        }
+    }
+
+    pub fn has_built(&self, table: usize, span: Span) -> bool {
+        self.committed[table].get(&span).is_some_and(|committed| committed.built)
+    }
+
+    pub fn failure(&self, table: usize, span: Span) -> Option<&Error> {
+        self.failed[table].get(&Some(span))
+    }
+
+    pub fn table_failure(&self, table: usize) -> Option<&Error> {
+        self.failed[table].get(&None)
+    }
+
+    pub fn doubts(&self, table: usize, span: Span) -> bool {
+        self.doubted.contains(&(table, span))
+    }
+
+    pub(super) fn doubt(&mut self, table: usize, span: Span) {
+        self.doubted.insert((table, span));
+    }
+
+    pub(super) fn fail_table(&mut self, table: usize, error: Error) {
+        self.failed[table].insert(None, error);
+    }
+
+    /// Forgets the failures of a model whose inputs have turned out to be others.
+    pub(super) fn pardon(&mut self, table: usize) {
+        self.failed[table].retain(|span, _| span.is_none());
+    }
+
+    pub(super) fn fail(&mut self, table: usize, span: Span, error: Error) {
+        self.failed[table].insert(Some(span), error);
+    }
+
+    pub(super) fn commit(
+        &mut self,
+        table: usize,
+        span: Span,
+        before: Option<&Receipt>,
+        after: Option<&Receipt>,
+        built: bool,
+    ) {
+        self.doubted.remove(&(table, span));
+        let digest = |receipt: Option<&Receipt>| receipt.map(|receipt| receipt.digest);
+        let entry =
+            self.committed[table].entry(span).or_insert(Committed { before: digest(before), after: None, built });
+        (entry.after, entry.built) = (digest(after), entry.built || built);
+    }
+
+    /// The report of the last pass. It also leaves the failures where `status` finds them.
+    pub(super) fn report(&self, graph: &Graph) -> Report {
+        let involved = graph.nodes.iter().enumerate().filter(|(_, node)| node.involved);
+        let tables = involved.map(|(index, node)| {
+            let report = self.table_report(index, node, graph.project);
+            // The run's outcome stands whether or not this note of it can be kept.
+            let _ = record_failures(graph.project, node, &report);
+            (node.table.name.clone(), report)
+        });
+        Report { tables: tables.collect() }
+    }
+
+    fn table_report(&self, index: usize, node: &Node, project: &Project) -> TableReport {
+        let mut report = TableReport { version: node.stored.version(), ..TableReport::default() };
+        for (span, Committed { before, after, .. }) in &self.committed[index] {
+            let list = match after {
+                None => &mut report.removed,
+                Some(_) if before == after => &mut report.unchanged,
+                Some(digest) => {
+                    report.rows += digest.rows;
+                    &mut report.built
+                }
+            };
+            list.push(node.table.key(*span));
+        }
+        let failure = |span, error: &Error| Failure { span, error: project.hide_secrets(error.clone()) };
+        report.failed.extend(node.error.as_ref().map(|error| failure("all".into(), error)));
+        for slot in &node.slots {
+            match &slot.state {
+                State::Failed(error) => report.failed.push(failure(node.table.key(slot.span), error)),
+                State::Waiting => report.waiting.push(node.table.key(slot.span)),
+                State::Blocked | State::Pending { .. } if node.error.is_none() => {
+                    report.blocked.push(node.table.key(slot.span))
+                }
+                _ => {}
+            }
+        }
+        report
+    }
+}
+
+fn record_failures(project: &Project, node: &Node, report: &TableReport) -> Result<()> {
+    let before = Failures::read(&*project.store, &node.stored.folder)?;
+    let mut after = before.clone();
+    for slot in node.slots.iter().filter(|slot| slot.wanted && !before.0.is_empty()) {
+        after.0.remove(&node.table.key(slot.span));
+    }
+    let of_spans = report.failed.iter().skip(usize::from(node.error.is_some()));
+    after.0.extend(of_spans.map(|failure| (failure.span.clone(), failure.error.to_string())));
+    if after == before { Ok(()) } else { after.write(&*project.store, &node.stored.folder) }
+}

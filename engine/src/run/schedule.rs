@@ -1,0 +1,260 @@
+//! Runs a pass's jobs on rayon, depth first.
+//!
+//! Workers share one board. Each takes the ready job that comes first, with models before sources so
+//! that they find their input in memory, and on finishing asks the decision again for the slots that
+//! were waiting on it. A slot watches only one unsettled input at a time, so a model that reads all
+//! of history costs no more edges than one that reads a day. Sources that wait on the network are
+//! fetched by threads of their own, a few spans ahead of the workers.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Instant;
+
+use foldhash::HashMap;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rayon::Scope;
+
+use super::checks::Checker;
+use super::job::{Job, Staged, guarded};
+use super::{Event, Pass};
+use crate::error::Result;
+use crate::plan::{SlotId, State};
+use crate::project::Table;
+use crate::sql::Cores;
+
+/// The most that staged rows may take of memory, in all and for one span.
+const KEPT_BYTES: usize = 256 << 20;
+const KEPT_BYTES_PER_SPAN: usize = 64 << 20;
+/// A query over fewer rows is not worth splitting among idle cores.
+const WIDE_ROWS: u64 = 500_000;
+
+/// A job that can start. The greatest goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Ready {
+    is_derived: bool,
+    start: Reverse<i64>,
+    /// Later nodes are further downstream.
+    id: SlotId,
+}
+
+struct Board<'p, 'a> {
+    pass: &'p mut Pass<'a>,
+    ready: BinaryHeap<Ready>,
+    /// For each node: slots to fetch, and how many are being fetched or wait for a worker.
+    to_fetch: Vec<(VecDeque<usize>, usize)>,
+    watchers: HashMap<SlotId, Vec<SlotId>>,
+    /// For each slot: how many pending slots read it.
+    readers: Vec<Vec<i32>>,
+    kept_bytes: usize,
+    workers: usize,
+    running: usize,
+    fetchers: usize,
+}
+
+struct Shared<'p, 'a> {
+    board: Mutex<Board<'p, 'a>>,
+    /// Signalled when a fetched input was taken, and when a worker or a fetcher ends.
+    changed: Condvar,
+    checkers: Vec<Checker>,
+    cores: usize,
+}
+
+impl Pass<'_> {
+    /// Runs the pending jobs of the tables that `takes_part`, committing from time to time.
+    pub(super) fn run_jobs(&mut self, takes_part: impl Fn(&Table) -> bool) {
+        let (pool, options) = (self.pool, self.graph.options);
+        let checkers = self.graph.nodes.iter().map(|_| Checker::default()).collect();
+        let board = Board::new(self, takes_part);
+        let fetchers: Vec<usize> = (0..board.to_fetch.len())
+            .flat_map(|node| vec![node; board.concurrency(node).min(board.to_fetch[node].0.len())])
+            .collect();
+        let board = Mutex::new(Board { fetchers: fetchers.len(), ..board });
+        let shared = &Shared { board, changed: Condvar::new(), checkers, cores: options.jobs.get() };
+        pool.in_place_scope(|scope| {
+            std::thread::scope(|threads| {
+                for node in fetchers {
+                    threads.spawn(move || shared.fetch(node, scope));
+                }
+                let mut board = shared.board.lock();
+                shared.start_workers(&mut board, scope);
+                let mut next_commit = Instant::now() + options.commit_every;
+                while board.workers + board.fetchers > 0 {
+                    shared.changed.wait_until(&mut board, next_commit);
+                    if Instant::now() >= next_commit && board.workers + board.fetchers > 0 {
+                        board.pass.commit_so_far();
+                        next_commit = Instant::now() + options.commit_every;
+                    }
+                }
+            });
+        });
+    }
+}
+
+impl<'p, 'a> Shared<'p, 'a> {
+    fn start_workers<'s>(&'s self, board: &mut Board, scope: &Scope<'s>) {
+        while board.workers < self.cores.min(board.running + board.ready.len()) {
+            board.workers += 1;
+            scope.spawn(|scope| self.work(scope));
+        }
+    }
+
+    fn work<'s>(&'s self, scope: &Scope<'s>) {
+        let mut board = self.board.lock();
+        while let Some((id, mut job)) = board.next_job() {
+            if board.concurrency(id.0) > 0 {
+                self.changed.notify_all();
+            }
+            if board.running == 0 && board.ready.is_empty() && job.input_rows() >= WIDE_ROWS {
+                job.cores = Cores(self.cores);
+            }
+            board.running += 1;
+            let result = MutexGuard::unlocked(&mut board, || job.run(&self.checkers[id.0]));
+            board.running -= 1;
+            board.finish(id, result);
+            self.start_workers(&mut board, scope);
+        }
+        board.workers -= 1;
+        self.changed.notify_all();
+    }
+
+    fn fetch<'s>(&'s self, node: usize, scope: &Scope<'s>) {
+        let mut board = self.board.lock();
+        let (table, ahead) = (board.pass.graph.nodes[node].table, board.concurrency(node) + self.cores);
+        while let (Some(source), false) =
+            (table.source(), board.to_fetch[node].0.is_empty() || board.pass.is_suspended(node))
+        {
+            let (queue, in_hand) = &mut board.to_fetch[node];
+            let Some(slot) = queue.pop_front_if(|_| *in_hand < ahead) else {
+                self.changed.wait(&mut board);
+                continue;
+            };
+            *in_hand += 1;
+            let wanted = &board.pass.graph.nodes[node].slots[slot];
+            if wanted.fetched.is_none() {
+                let (span, pieces) = (wanted.span, wanted.pieces.clone());
+                let input = MutexGuard::unlocked(&mut board, || guarded(|| source.connector.fetch(span, &pieces)));
+                board.pass.graph.nodes[node].slots[slot].fetched = Some(input);
+            }
+            board.make_ready((node, slot));
+            self.start_workers(&mut board, scope);
+        }
+        board.fetchers -= 1;
+        self.changed.notify_all();
+    }
+}
+
+impl<'p, 'a> Board<'p, 'a> {
+    fn new(pass: &'p mut Pass<'a>, takes_part: impl Fn(&Table) -> bool) -> Self {
+        let nodes = &pass.graph.nodes;
+        let mut pending = Vec::new();
+        // Counted as differences first, so that a long range costs no more than a short one.
+        let mut readers: Vec<Vec<i32>> = nodes.iter().map(|node| vec![0; node.slots.len() + 1]).collect();
+        for (index, node) in
+            nodes.iter().enumerate().filter(|(index, node)| takes_part(node.table) && !pass.is_suspended(*index))
+        {
+            let before = pending.len();
+            for (at, slot) in node.slots.iter().enumerate() {
+                let State::Pending { after, .. } = slot.state else { continue };
+                pending.push(((index, at), after));
+                for (input, read) in node.table.inputs.iter().zip(&slot.reads) {
+                    readers[*input][read.slots.start] += 1;
+                    readers[*input][read.slots.end] -= 1;
+                }
+            }
+            if pending.len() > before {
+                (pass.graph.options.on_event)(Event::Planned {
+                    table: &node.table.name,
+                    spans: pending.len() - before,
+                });
+            }
+        }
+        for counts in &mut readers {
+            (1..counts.len()).for_each(|at| counts[at] += counts[at - 1]);
+        }
+        let to_fetch = nodes.iter().map(|_| Default::default()).collect();
+        let (ready, watchers) = Default::default();
+        let mut board =
+            Self { pass, ready, to_fetch, watchers, readers, kept_bytes: 0, workers: 0, running: 0, fetchers: 0 };
+        for (id, after) in pending {
+            match after {
+                Some(input) => board.watchers.entry(input).or_default().push(id),
+                None if board.concurrency(id.0) > 0 => board.to_fetch[id.0].0.push_back(id.1),
+                None => board.make_ready(id),
+            }
+        }
+        board
+    }
+
+    fn concurrency(&self, node: usize) -> usize {
+        self.pass.graph.nodes[node].table.source().map_or(0, |source| source.connector.concurrency())
+    }
+
+    fn make_ready(&mut self, (node, slot): SlotId) {
+        let of = &self.pass.graph.nodes[node];
+        self.ready.push(Ready {
+            is_derived: of.table.source().is_none(),
+            start: Reverse(of.slots[slot].span.start),
+            id: (node, slot),
+        });
+    }
+
+    fn next_job(&mut self) -> Option<(SlotId, Job<'a>)> {
+        loop {
+            let (node, slot) = self.ready.pop()?.id;
+            self.to_fetch[node].1 = self.to_fetch[node].1.saturating_sub(1);
+            let fetched = self.pass.graph.nodes[node].slots[slot].fetched.take();
+            if !self.pass.is_suspended(node) {
+                let mut job = Job::new(&self.pass.graph, (node, slot), self.pass.ledger.run, fetched);
+                if self.readers[node][slot] > 0 && !self.pass.is_reshaped(node) {
+                    job.room = KEPT_BYTES.saturating_sub(self.kept_bytes).min(KEPT_BYTES_PER_SPAN);
+                }
+                return Some(((node, slot), job));
+            }
+        }
+    }
+
+    fn finish(&mut self, id: SlotId, result: Result<Staged>) {
+        self.pass.stage(id, result);
+        self.kept_bytes += self.bytes_kept_by(id);
+        let mut settled = vec![id];
+        while let Some(id) = settled.pop() {
+            (self.pass.graph.options.on_event)(Event::Settled { table: &self.pass.graph.nodes[id.0].table.name });
+            self.release_inputs(id);
+            for watcher in self.watchers.remove(&id).unwrap_or_default() {
+                if self.pass.is_suspended(watcher.0) {
+                    continue;
+                }
+                let state = self.pass.graph.decide_again(watcher, self.pass.ledger);
+                match state {
+                    State::Pending { after: Some(input), .. } => self.watchers.entry(input).or_default().push(watcher),
+                    State::Pending { after: None, .. } => self.make_ready(watcher),
+                    _ => settled.push(watcher),
+                }
+                self.pass.graph.nodes[watcher.0].slots[watcher.1].state = state;
+            }
+        }
+    }
+
+    fn bytes_kept_by(&self, (node, slot): SlotId) -> usize {
+        self.pass.graph.nodes[node].slots[slot]
+            .kept
+            .iter()
+            .flat_map(|kept| kept.iter())
+            .map(|batch| batch.get_array_memory_size())
+            .sum()
+    }
+
+    /// Frees the rows that no pending slot reads any more.
+    fn release_inputs(&mut self, (node, slot): SlotId) {
+        let table = self.pass.graph.nodes[node].table;
+        for (at, input) in table.inputs.iter().enumerate() {
+            for read in self.pass.graph.nodes[node].slots[slot].reads[at].slots.clone() {
+                self.readers[*input][read] -= 1;
+                if self.readers[*input][read] == 0 {
+                    self.kept_bytes = self.kept_bytes.saturating_sub(self.bytes_kept_by((*input, read)));
+                    self.pass.graph.nodes[*input].slots[read].kept = None;
+                }
+            }
+        }
+    }
+}

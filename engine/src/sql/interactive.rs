@@ -1,0 +1,105 @@
+//! Queries over the stored tables.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Decimal128Type, Schema, SchemaRef};
+
+use super::query::Streamed;
+use super::{Cores, InputTable, Parsed, Session};
+use crate::error::{Error, ErrorKind, Result};
+use crate::project::Project;
+use crate::run::Options;
+use crate::table::{Feed, PARTITION_KEY, Part, Snapshot};
+use crate::time::Span;
+use crate::values::{Column, Type};
+
+/// The result of a query, computed as it is read.
+pub struct Rows {
+    schema: SchemaRef,
+    /// The places of the result's columns among the query's.
+    shown: Vec<usize>,
+    batches: Streamed,
+}
+
+impl Project {
+    /// Runs a query over the latest commit of each table that it names, in the project's zone.
+    pub fn sql(&self, sql: &str, options: &Options) -> Result<Rows> {
+        self.start_query(sql, options).map_err(|error| self.hide_secrets(error))
+    }
+
+    fn start_query(&self, sql: &str, options: &Options) -> Result<Rows> {
+        let mut parsed = Parsed::new(sql)?;
+        if parsed.statement.to_string() == "SHOW TABLES" {
+            let names =
+                self.tables.iter().filter(|table| table.sink().is_none()).map(|table| format!("'{}'", table.name));
+            parsed = Parsed::new(&format!("SELECT unnest([{}]) AS table_name", names.collect::<Vec<_>>().join(", ")))?;
+        }
+        let (mut inputs, mut feeds) = (Vec::new(), Vec::new());
+        for table in parsed.tables.iter().filter_map(|name| Some(&self.tables[self.find(name).ok()?])) {
+            let snapshot = Snapshot::open(&*self.store, table.folder())?;
+            let Some(root) = snapshot.root.filter(|_| table.sink().is_none()) else {
+                let error = Error::data(format!("{} has no stored rows", table.name));
+                return Err(error.hint(if table.sink().is_some() {
+                    "query the table that it exports"
+                } else {
+                    "build it with `spanwise run`"
+                }));
+            };
+            let mut columns = root.columns;
+            columns.extend(parsed.mentions_partition_key().then(|| Column::new(PARTITION_KEY, Type::Text)));
+            inputs.push(InputTable::new(inputs.len(), &table.name, columns, &root.layout, &self.zone, 0));
+            let parts =
+                snapshot.receipts.into_values().filter(|receipt| !receipt.files.is_empty()).map(Part::stored).collect();
+            feeds.push(Feed {
+                store: self.store.clone(),
+                folder: snapshot.folder,
+                layout: root.layout,
+                parts,
+                range: Span::ALL,
+            });
+        }
+        let query = Session::new(inputs, &self.zone)?.plan(parsed.clone()).map_err(|error| {
+            let missing = parsed
+                .tables
+                .iter()
+                .filter(|_| error.message().starts_with("table '"))
+                .find_map(|name| self.find(name).err());
+            missing.map_or(error, |missing| missing.with_kind(ErrorKind::Data))
+        })?;
+        let starred = parsed.wildcard_columns(query.names.len());
+        let shown: Vec<_> =
+            (0..query.names.len()).filter(|at| !starred.contains(at) || query.names[*at] != PARTITION_KEY).collect();
+        let field = |at: &usize| {
+            query.optimised.schema().field(*at).as_ref().clone().with_name(&query.names[*at]).with_nullable(true)
+        };
+        let schema = Arc::new(Schema::new(shown.iter().map(field).collect::<Vec<_>>()));
+        Ok(Rows { schema, shown, batches: query.run(feeds, Cores(options.jobs.get()))?.batches })
+    }
+}
+
+impl Rows {
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn present(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let columns: Vec<_> = self.shown.iter().map(|at| batch.column(*at).clone()).collect();
+        for decimals in columns.iter().filter_map(|column| column.as_primitive_opt::<Decimal128Type>()) {
+            // Printing would drop the digits that the type has no room for.
+            decimals
+                .validate_decimal_precision(decimals.precision())
+                .map_err(|_| Error::data("a decimal overflows its type"))?;
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.batches.next().map(|batch| self.present(&batch?))
+    }
+}

@@ -1,0 +1,21 @@
+//! SQL on DataFusion: names, exact arithmetic, scans, pruning, and the proof of what a span reads.
+
+mod aggregates;
+mod dialect;
+mod exact;
+mod interactive;
+mod lineage;
+mod maps;
+mod model;
+mod proof;
+mod prune;
+mod query;
+mod scan;
+mod statement;
+
+pub use interactive::Rows;
+pub(crate) use model::{BindError, BoundModel};
+pub(crate) use query::{Cores, Query, Session};
+pub(crate) use scan::InputTable;
+pub use statement::split_statements;
+pub(crate) use statement::{ModelSql, Parsed, identifier, parse_condition};

@@ -1,0 +1,165 @@
+//! Plans a statement once, and runs it over any partitions of its inputs.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::catalog::{CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList};
+use datafusion::catalog::{MemorySchemaProvider, SchemaProvider};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::context::SQLOptions;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::SessionContext;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+
+use super::scan::{Feeds, InputTable};
+use super::{Parsed, dialect};
+use crate::error::{Error, Result};
+use crate::table::Feed;
+use crate::time::Zone;
+
+/// Some tables, and the zone in which SQL over them runs.
+pub(crate) struct Session {
+    state: SessionState,
+    pub inputs: Vec<InputTable>,
+}
+
+pub(crate) struct Query {
+    session: Arc<Session>,
+    pub(super) analysed: LogicalPlan,
+    pub(super) optimised: LogicalPlan,
+    /// The result's column names, in their own spelling.
+    pub names: Vec<String>,
+    /// Physical plans that no job is using, unless they would keep state from an earlier job.
+    spare: Option<Mutex<Vec<Arc<dyn ExecutionPlan>>>>,
+}
+
+/// How many threads one run of a query may use.
+#[derive(Clone, Copy)]
+pub(crate) struct Cores(pub usize);
+
+impl Session {
+    pub fn new(inputs: Vec<InputTable>, zone: &Zone) -> Result<Arc<Self>> {
+        let (tables, catalog, catalogs) =
+            (MemorySchemaProvider::new(), MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
+        for input in &inputs {
+            tables.register_table(input.name.clone(), Arc::new(input.clone()))?;
+        }
+        let context = SessionContext::new_with_state(dialect::session(zone)?);
+        let state = context.state_ref();
+        let names = state.read().config_options().catalog.clone();
+        catalog.register_schema(&names.default_schema, Arc::new(tables))?;
+        catalogs.register_catalog(names.default_catalog, Arc::new(catalog));
+        context.register_catalog_list(Arc::new(catalogs));
+        Ok(Arc::new(Self { state: context.state(), inputs }))
+    }
+
+    pub fn plan(self: &Arc<Self>, parsed: Parsed) -> Result<Query> {
+        let state = &self.state;
+        let plan = futures::executor::block_on(state.statement_to_plan(parsed.statement))?;
+        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        read_only
+            .verify_plan(&plan)
+            .map_err(|_| Error::data("only queries are allowed: tables change through `run` and `rebuild`"))?;
+        let (analysed, optimised) = if matches!(plan, LogicalPlan::Explain(_)) {
+            (plan.clone(), state.optimize(&plan)?)
+        } else {
+            let analysed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+            (analysed.clone(), state.optimizer().optimize(analysed, state, |_, _| {})?)
+        };
+        let columns = self.inputs.iter().flat_map(|input| &input.columns).map(|column| &column.name);
+        let spellings: Vec<_> = parsed.aliases.iter().chain(columns).map(|name| (name.to_lowercase(), name)).collect();
+        let spelled =
+            |name: &String| spellings.iter().find(|(lower, _)| lower == name).map_or(name, |(_, own)| own).clone();
+        let names = analysed.schema().fields().iter().map(|field| spelled(field.name())).collect();
+        let mut stateful = false;
+        optimised.apply_with_subqueries(|node| {
+            stateful |=
+                matches!(node, LogicalPlan::Subquery(_) | LogicalPlan::RecursiveQuery(_) | LogicalPlan::TableScan(_))
+                    && !matches!(node, LogicalPlan::TableScan(scan) if InputTable::of(scan).is_some());
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(Query { session: self.clone(), analysed, optimised, names, spare: (!stateful).then(Mutex::default) })
+    }
+}
+
+impl Query {
+    /// Starts the query over one feed for each of the session's inputs.
+    pub fn run(&self, feeds: Vec<Feed>, Cores(cores): Cores) -> Result<Running<'_>> {
+        let state = &self.session.state;
+        let config = state.config().clone().with_extension(Arc::new(Feeds(feeds)));
+        let runtime = runtime(cores)?;
+        let physical =
+            |state: &SessionState| runtime.block_on(state.query_planner().create_physical_plan(&self.optimised, state));
+        let (plan, config, spare) = match &self.spare {
+            Some(spare) if cores == 1 => {
+                let used = spare.lock().pop();
+                (used.map_or_else(|| physical(state), reset_plan_states)?, config, Some(spare))
+            }
+            _ => {
+                let mut state = state.clone();
+                *state.config_mut() = config.with_target_partitions(cores);
+                (physical(&state)?, state.config().clone(), None)
+            }
+        };
+        let (a, b, c, d) = Default::default();
+        let context = TaskContext::new(None, String::new(), config, a, b, c, d, state.runtime_env().clone());
+        let stream = runtime.block_on(async { execute_stream(plan.clone(), Arc::new(context)) })?;
+        Ok(Running { batches: Streamed { stream, runtime }, reusable: spare.map(|spare| (spare, plan)) })
+    }
+
+    pub fn collect(&self, feeds: Vec<Feed>) -> Result<Vec<RecordBatch>> {
+        self.run(feeds, Cores(1))?.collect()
+    }
+}
+
+/// A query on one core runs on its caller's thread, so that jobs never wait for each other.
+fn runtime(cores: usize) -> Result<Arc<Runtime>> {
+    thread_local!(static OWN: OnceCell<Result<Arc<Runtime>>> = const { OnceCell::new() });
+    let build =
+        |builder: &mut Builder| builder.build().map(Arc::new).map_err(|error| Error::io("cannot start threads", error));
+    if cores > 1 {
+        return build(Builder::new_multi_thread().worker_threads(cores).thread_stack_size(crate::run::STACK_BYTES));
+    }
+    OWN.with(|own| own.get_or_init(|| build(&mut Builder::new_current_thread())).clone())
+}
+
+pub(super) struct Streamed {
+    stream: SendableRecordBatchStream,
+    runtime: Arc<Runtime>,
+}
+
+impl Iterator for Streamed {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.runtime.block_on(self.stream.next()).map(|batch| Ok(batch?))
+    }
+}
+
+type Spare = Mutex<Vec<Arc<dyn ExecutionPlan>>>;
+
+pub(crate) struct Running<'a> {
+    pub(super) batches: Streamed,
+    reusable: Option<(&'a Spare, Arc<dyn ExecutionPlan>)>,
+}
+
+impl Iterator for Running<'_> {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = self.batches.next();
+        if !matches!(next, Some(Ok(_)))
+            && let Some((spare, plan)) = self.reusable.take()
+            && next.is_none()
+        {
+            spare.lock().push(plan);
+        }
+        next
+    }
+}

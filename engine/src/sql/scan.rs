@@ -1,0 +1,176 @@
+//! Tables as DataFusion sees them. A plan names its inputs by number and gets their partitions only
+//! when it runs, so one plan serves every span.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DFSchema, Result, Statistics, internal_datafusion_err, project_schema};
+use datafusion::datasource::DefaultTableSource;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+
+use super::maps::{Map, placement};
+use super::prune::Prune;
+use crate::project::Layout;
+use crate::table::Feed;
+use crate::time::{Calendar, Zone};
+use crate::values::{Column, Type};
+
+/// The partitions of each input, by its number.
+pub(super) struct Feeds(pub Vec<Feed>);
+
+#[derive(Debug, Clone)]
+pub(crate) struct InputTable {
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub(super) index: usize,
+    pub(super) time: Option<usize>,
+    calendar: Calendar,
+    schema: SchemaRef,
+    /// A guess at the rows that one job reads, which orders joins.
+    rows: u64,
+}
+
+impl InputTable {
+    /// Input number `index` of a query that runs in `zone`.
+    pub fn new(index: usize, name: &str, columns: Vec<Column>, layout: &Layout, zone: &Zone, rows: u64) -> Self {
+        // A column of nothing but NULLs suits any use that the query makes of it.
+        let data_type = |ty: &Type| if *ty == Type::Unknown { DataType::Null } else { ty.arrow(zone) };
+        let fields: Vec<_> =
+            columns.iter().map(|c| Field::new(c.name.to_lowercase(), data_type(&c.ty), true)).collect();
+        let (time, calendar) = (layout.time_index(&columns), layout.calendar.clone());
+        Self { name: name.to_lowercase(), columns, index, time, calendar, schema: Arc::new(Schema::new(fields)), rows }
+    }
+
+    pub(super) fn of(scan: &TableScan) -> Option<&Self> {
+        let source = (scan.source.as_ref() as &dyn Any).downcast_ref::<DefaultTableSource>()?;
+        (source.table_provider.as_ref() as &dyn Any).downcast_ref()
+    }
+
+    pub(super) fn placement(&self) -> Option<Map> {
+        placement(self.schema.field(self.time?).data_type(), &self.calendar)
+    }
+
+    fn prune(&self, filter: &Expr) -> Result<Prune> {
+        Ok(Prune::new(&unnormalize_col(filter.clone()), self, &DFSchema::try_from(self.schema.clone())?))
+    }
+}
+
+#[async_trait]
+impl TableProvider for InputTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let prune = Prune::All(filters.iter().map(|filter| self.prune(filter)).collect::<Result<_>>()?);
+        let known = state.config().get_extension::<Feeds>().map(|feeds| pruned(&feeds.0[self.index], &prune));
+        let streams = known.as_ref().map_or(1, |feed| feed.slices().len().clamp(1, state.config().target_partitions()));
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(project_schema(&self.schema, projection)?),
+            Partitioning::UnknownPartitioning(streams),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Ok(Arc::new(Scan {
+            name: self.name.clone(),
+            index: self.index,
+            prune,
+            rows: known.as_ref().map_or(self.rows, Feed::rows),
+            partitions: known.map(|feed| feed.parts.len()),
+            properties: Arc::new(properties),
+        }))
+    }
+}
+
+fn pruned(feed: &Feed, prune: &Prune) -> Feed {
+    let mut feed = feed.clone();
+    feed.parts.retain(|part| prune.keeps(part.receipt.span, &feed.layout.calendar));
+    feed
+}
+
+#[derive(Debug)]
+struct Scan {
+    name: String,
+    index: usize,
+    prune: Prune,
+    rows: u64,
+    /// How many partitions are left after pruning, if the plan was made for one set of them.
+    partitions: Option<usize>,
+    properties: Arc<PlanProperties>,
+}
+
+impl DisplayAs for Scan {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Scan: table={}", self.name)?;
+        self.partitions.map_or(Ok(()), |partitions| write!(f, ", spans={partitions}"))
+    }
+}
+
+impl ExecutionPlan for Scan {
+    fn name(&self) -> &str {
+        "Scan"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn partition_statistics(&self, stream: Option<usize>) -> Result<Arc<Statistics>> {
+        let share = stream.map_or(1, |_| self.properties.partitioning.partition_count());
+        // Never exact, or the optimiser would fold one span's count into a plan that others reuse.
+        Ok(Arc::new(
+            Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(self.rows as usize / share)),
+        ))
+    }
+
+    fn execute(&self, stream: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let feeds = context.session_config().get_extension::<Feeds>();
+        let feed =
+            pruned(&feeds.ok_or_else(|| internal_datafusion_err!("the scan has no input"))?.0[self.index], &self.prune);
+        let schema = self.schema();
+        let own = feed.slices().into_iter().skip(stream).step_by(self.properties.partitioning.partition_count());
+        let batches = own.flat_map(move |slice| feed.read(slice, &schema)).map(|batch| Ok(batch?));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
+    }
+}

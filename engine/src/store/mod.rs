@@ -1,0 +1,69 @@
+//! Where a warehouse's bytes live. Paths are relative to the warehouse, with `/` between folders.
+
+mod disk;
+mod objects;
+
+use std::fs::File;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+pub use disk::Disk;
+use object_store::ObjectStore;
+pub use objects::Objects;
+use tokio::runtime::Runtime;
+
+use crate::error::{Error, Result};
+
+/// A file that is open for reading.
+pub enum Blob {
+    File(File),
+    Bytes(Bytes),
+}
+
+/// Calls block, and may come from any thread.
+pub trait Store: Send + Sync {
+    /// Writes a file that nothing names yet. It need not be durable before the next `sync`.
+    fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()>;
+
+    /// Makes every earlier `put` durable.
+    fn sync(&self) -> Result<()>;
+
+    /// Writes a file atomically and durably, unless it exists. Returns whether it did.
+    fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool>;
+
+    /// Up to `limit` bytes from the start of a file, or `None` if there is no such file.
+    fn get(&self, path: &str, limit: Option<u64>) -> Result<Option<Bytes>>;
+
+    fn open(&self, path: &str) -> Result<Blob> {
+        self.require(path, None).map(Blob::Bytes)
+    }
+
+    /// The names of the files directly in a folder, in any order.
+    fn list(&self, folder: &str) -> Result<Vec<String>>;
+
+    /// Removes a file if it exists.
+    fn delete(&self, path: &str) -> Result<()>;
+
+    /// The same files for the Delta library: a store whose root is the warehouse.
+    fn objects(&self) -> Result<Arc<dyn ObjectStore>>;
+
+    /// The name of a file in messages.
+    fn describe(&self, path: &str) -> String;
+
+    /// Reads a file that must exist.
+    fn require(&self, path: &str, limit: Option<u64>) -> Result<Bytes> {
+        let missing = || std::io::Error::from(std::io::ErrorKind::NotFound);
+        self.get(path, limit)?.ok_or_else(|| Error::io(format_args!("cannot read {}", self.describe(path)), missing()))
+    }
+}
+
+/// Runs network I/O on the runtime that is kept for it, and waits. Safe inside another runtime.
+pub fn wait_for_io<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
+        let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("spanwise-io").enable_all().build();
+        runtime.map_err(|error| Error::io("cannot start threads", error))
+    });
+    let (sender, receiver) = std::sync::mpsc::sync_channel(1);
+    RUNTIME.as_ref().map_err(Error::clone)?.spawn(async move { sender.send(work.await) });
+    receiver.recv().map_err(|error| Error::io("an I/O task ended early", error))?
+}

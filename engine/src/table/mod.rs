@@ -1,0 +1,29 @@
+//! Stored tables: Parquet files, receipts and the swap. No other module knows Delta.
+
+mod delta;
+mod digest;
+mod encoding;
+mod failures;
+mod foreign;
+mod reader;
+mod receipt;
+mod snapshot;
+mod swap;
+mod writer;
+
+pub(crate) use digest::Digest;
+pub(crate) use failures::Failures;
+pub(crate) use reader::{Batches, Feed, Part, instants};
+pub(crate) use receipt::{DataFile, InputRead, Receipt, Shape};
+pub(crate) use snapshot::Snapshot;
+pub(crate) use swap::Swap;
+pub(crate) use writer::{PartitionWriter, Written, discard};
+
+/// The Delta partition column, which holds each span's key.
+pub(crate) const PARTITION_KEY: &str = "partition_key";
+
+/// A positive `i64` that no other writer will draw.
+pub(crate) fn unique_id() -> u64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    (high ^ low) >> 1
+}

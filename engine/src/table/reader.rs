@@ -1,0 +1,186 @@
+//! Reads partitions, from memory where a job left them there and otherwise from their files.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::{cast, filter_record_batch};
+use arrow::datatypes::{DataType, Date32Type, Field, Schema, SchemaRef, TimestampMicrosecondType};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::errors::ParquetError;
+use parquet::file::reader::ChunkReader;
+
+use super::{PARTITION_KEY, Receipt};
+use crate::error::{Error, Result};
+use crate::project::Layout;
+use crate::store::{Blob, Store};
+use crate::time::{Calendar, DAY, Span};
+use crate::values::{in_zone, same_name};
+
+const BATCH_ROWS: usize = 8192;
+
+pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// Some partitions of a table, clipped to a range of time.
+#[derive(Clone)]
+pub(crate) struct Feed {
+    pub store: Arc<dyn Store>,
+    pub folder: String,
+    pub layout: Layout,
+    pub parts: Vec<Part>,
+    pub range: Span,
+}
+
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub receipt: Arc<Receipt>,
+    pub kept: Option<Arc<[RecordBatch]>>,
+}
+
+/// A share of a feed that can be read by itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Slice {
+    part: usize,
+    /// A file, or a batch if the part is in memory.
+    index: usize,
+}
+
+impl Feed {
+    pub fn slices(&self) -> Vec<Slice> {
+        let count = |part: &Part| part.kept.as_ref().map_or(part.receipt.files.len(), |kept| kept.len());
+        self.parts
+            .iter()
+            .enumerate()
+            .flat_map(|(n, part)| (0..count(part)).map(move |index| Slice { part: n, index }))
+            .collect()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.parts.iter().map(|part| part.receipt.digest.rows).sum()
+    }
+
+    /// Every row, as batches of `schema`.
+    pub fn read_all(self, schema: SchemaRef) -> Batches {
+        Box::new(self.slices().into_iter().flat_map(move |slice| self.read(slice, &schema)))
+    }
+
+    /// One slice, as batches of `schema`. Columns are found by name; one that is absent is NULL.
+    pub fn read(&self, slice: Slice, schema: &SchemaRef) -> Batches {
+        let part = &self.parts[slice.part];
+        let clip = self.layout.time.clone().filter(|_| !self.range.covers(part.receipt.span));
+        let batches: Batches = match &part.kept {
+            Some(kept) => Box::new(std::iter::once(Ok(kept[slice.index].clone()))),
+            None => {
+                let names = schema.fields().iter().map(|field| field.name()).chain(&clip);
+                self.open(&part.receipt.files[slice.index].path, &names.collect::<Vec<_>>())
+            }
+        };
+        let (schema, range, span, calendar) =
+            (schema.clone(), self.range, part.receipt.span, self.layout.calendar.clone());
+        Box::new(batches.map(move |batch| {
+            let mut batch = batch?;
+            if let Some(time) = clip.as_ref().and_then(|time| column_named(&batch, time)) {
+                let instants = instants(time, &calendar)?;
+                let within = BooleanBuffer::collect_bool(instants.len(), |row| range.contains(instants[row]));
+                batch = filter_record_batch(&batch, &BooleanArray::new(within, None))?;
+            }
+            arrange(&batch, &schema, || calendar.key(span))
+        }))
+    }
+
+    fn open(&self, file: &str, names: &[&String]) -> Batches {
+        let path = format!("{}/{file}", self.folder);
+        let place = self.store.describe(&path);
+        let reader = self.store.open(&path).and_then(|blob| {
+            let opened = match blob {
+                Blob::File(file) => parquet_reader(file, names),
+                Blob::Bytes(bytes) => parquet_reader(bytes, names),
+            };
+            opened.map_err(|error| Error::io(format_args!("{place} is damaged"), error))
+        });
+        match reader {
+            Ok(reader) => {
+                Box::new(reader.map(move |batch| batch.map_err(|e| Error::io(format_args!("{place} is damaged"), e))))
+            }
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }
+    }
+}
+
+fn parquet_reader(
+    file: impl ChunkReader + 'static,
+    names: &[&String],
+) -> Result<ParquetRecordBatchReader, ParquetError> {
+    let mut metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+    let fields = metadata.schema().fields().clone();
+    let wanted = |index: &usize| names.iter().any(|name| same_name(name, fields[*index].name()));
+    let roots: Vec<usize> = (0..fields.len()).filter(wanted).collect();
+    if roots.iter().any(|index| *fields[*index].data_type() == DataType::Utf8) {
+        let as_view = |field: &Arc<Field>| match field.data_type() {
+            DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
+            _ => field.clone(),
+        };
+        let schema = Arc::new(Schema::new(fields.iter().map(as_view).collect::<Vec<_>>()));
+        metadata =
+            ArrowReaderMetadata::try_new(metadata.metadata().clone(), ArrowReaderOptions::new().with_schema(schema))?;
+    }
+    let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
+    ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
+        .with_projection(mask)
+        .with_batch_size(BATCH_ROWS)
+        .build()
+}
+
+fn column_named<'a>(batch: &'a RecordBatch, name: &str) -> Option<&'a ArrayRef> {
+    let fields = batch.schema_ref().fields();
+    let exact = fields.iter().position(|field| field.name().eq_ignore_ascii_case(name));
+    exact.or_else(|| fields.iter().position(|field| same_name(field.name(), name))).map(|index| batch.column(index))
+}
+
+fn arrange(batch: &RecordBatch, schema: &SchemaRef, key: impl Fn() -> String) -> Result<RecordBatch> {
+    let rows = batch.num_rows();
+    let arrays = schema.fields().iter().map(|field| match (column_named(batch, field.name()), field.data_type()) {
+        (None, _) if field.name() == PARTITION_KEY => {
+            Ok(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(key(), rows))) as ArrayRef)
+        }
+        (None, wanted) | (_, wanted @ DataType::Null) => Ok(new_null_array(wanted, rows)),
+        (Some(array), wanted) if array.data_type() == wanted => Ok(array.clone()),
+        (Some(array), wanted @ DataType::Timestamp(..))
+            if array.as_primitive_opt::<TimestampMicrosecondType>().is_some() =>
+        {
+            Ok(in_zone(array, wanted))
+        }
+        (Some(array), wanted) => cast(array, wanted),
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_, _>>()?, &options)?)
+}
+
+/// The instant at which each value of a time column places its row. NULLs give arbitrary ones.
+pub(crate) fn instants(time: &ArrayRef, calendar: &Calendar) -> Result<ScalarBuffer<i64>> {
+    if let Some(timestamps) = time.as_primitive_opt::<TimestampMicrosecondType>() {
+        return Ok(timestamps.values().clone());
+    }
+    let dates = time.as_primitive_opt::<Date32Type>();
+    let dates = dates
+        .ok_or_else(|| Error::data(format!("the time column is {}, not a timestamp or a date", time.data_type())))?;
+    let mut last = (0, calendar.place_date(0));
+    let mut place = |days: &i32| {
+        if *days != last.0 {
+            last = (*days, calendar.place_date(i64::from((*days).clamp(-70_000_000, 70_000_000)) * DAY));
+        }
+        last.1
+    };
+    Ok(dates.values().iter().map(&mut place).collect())
+}
+
+impl Part {
+    pub fn stored(receipt: Arc<Receipt>) -> Self {
+        Self { receipt, kept: None }
+    }
+}

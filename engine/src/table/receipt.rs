@@ -1,0 +1,137 @@
+//! What a partition was built from. docs/warehouse.md describes the stored form.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Digest;
+use crate::connector::Piece;
+use crate::time::Span;
+use crate::values::{Column, Evidence, Type, find_column};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub span: Span,
+    /// The run that wrote it. Two builds of a span never have equal receipts.
+    pub run: u64,
+    /// The fingerprint of the definition, or `Receipt::UNKNOWN`.
+    pub definition: u64,
+    pub digest: Digest,
+    /// A chunk stores each distinct shape once, beside its receipts.
+    #[serde(skip, default = "Shape::none")]
+    pub shape: Arc<Shape>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<DataFile>,
+    /// What a source read, or an export wrote.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pieces: Vec<Piece>,
+    /// What a model or an export read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<InputRead>,
+    /// A source's span had not ended, or an export's delivery may not have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open: bool,
+}
+
+impl Receipt {
+    /// The definition of rows that no job of the table built as they are.
+    pub const UNKNOWN: u64 = 0;
+
+    pub fn empty(span: Span, run: u64, definition: u64) -> Self {
+        let (files, pieces, inputs) = Default::default();
+        Self {
+            span,
+            run,
+            definition,
+            digest: Digest::default(),
+            shape: Shape::none(),
+            files,
+            pieces,
+            inputs,
+            open: false,
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.size).sum()
+    }
+
+    /// Whether its files can stand in a table with these columns.
+    pub fn fits(&self, columns: &[Column]) -> bool {
+        self.files.is_empty() || self.shape.fits(columns)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct DataFile {
+    /// Relative to the table's folder.
+    pub path: String,
+    pub size: u64,
+    /// Delta statistics, which only the log keeps.
+    #[serde(skip)]
+    pub stats: Option<String>,
+}
+
+impl PartialEq for DataFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+}
+
+/// The rows of one input that a job saw: the sum of the digests of the partitions that meet a range.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct InputRead {
+    pub table: String,
+    /// Left out when it is the receipt's own span.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<Span>,
+    pub digest: Digest,
+}
+
+/// The types in and behind a partition.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    pub columns: Vec<Column>,
+    /// For a source: what this partition's own values showed, for each column.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<Evidence>,
+    /// For a model: the types of the input columns that its query used, named `table.column`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub read_as: Vec<Column>,
+}
+
+impl Shape {
+    fn none() -> Arc<Self> {
+        static NONE: std::sync::LazyLock<Arc<Shape>> = std::sync::LazyLock::new(Arc::default);
+        NONE.clone()
+    }
+
+    pub fn fits(&self, columns: &[Column]) -> bool {
+        self.columns == columns || self.in_files().all(|(_, own)| columns.contains(own))
+    }
+
+    /// The columns that files hold, with their places. A column of NULLs has no type to be stored
+    /// as, and is left out unless there is no other to count the rows in.
+    pub fn in_files(&self) -> impl Iterator<Item = (usize, &Column)> {
+        let any_typed = self.columns.iter().any(|column| column.ty != Type::Unknown);
+        self.columns
+            .iter()
+            .enumerate()
+            .filter(move |(at, column)| if any_typed { column.ty != Type::Unknown } else { *at == 0 })
+    }
+
+    /// What a source's values in a column showed. Without a record, they need the stored type.
+    pub fn evidence_of(&self, name: &str) -> Evidence {
+        find_column(&self.columns, name).map_or_else(Evidence::default, |at| {
+            let as_stored = || Evidence { respelled: true, ..Evidence::of(self.columns[at].ty.clone()) };
+            self.evidence.get(at).cloned().unwrap_or_else(as_stored)
+        })
+    }
+
+    /// The first input column that `other` reads as another type.
+    pub fn read_differently<'a>(&self, other: &'a Self) -> Option<&'a Column> {
+        let differs =
+            |now: &&Column| find_column(&self.read_as, &now.name).is_some_and(|then| self.read_as[then].ty != now.ty);
+        (self.read_as != other.read_as).then(|| other.read_as.iter().find(differs))?
+    }
+}

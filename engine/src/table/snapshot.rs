@@ -1,0 +1,146 @@
+//! A table's receipts at one Delta version.
+//!
+//! Each commit has a `txn` action that names a *root* file under `_spanwise/`. The root names
+//! *chunks*, each with the receipts of a stretch of time, so a commit rewrites only the chunks that
+//! it touches. All of these files are immutable. Opening a table reads them and the first lines of
+//! one log entry, however long the log is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Receipt, Shape, delta, foreign, unique_id};
+use crate::error::{Error, ErrorKind, Result};
+use crate::project::Layout;
+use crate::store::Store;
+use crate::values::Column;
+
+pub(super) const FORMAT: u32 = 1;
+const SPANS_PER_CHUNK: i64 = 512;
+
+pub(crate) type Receipts = BTreeMap<i64, Arc<Receipt>>;
+
+#[derive(Clone)]
+pub(crate) struct Snapshot {
+    pub folder: String,
+    /// `None` until the first commit.
+    pub root: Option<Root>,
+    /// By the start of their span.
+    pub receipts: Receipts,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Root {
+    pub(super) format: u32,
+    /// The Delta version that these receipts describe.
+    pub version: u64,
+    pub(super) table_id: String,
+    pub layout: Layout,
+    pub columns: Vec<Column>,
+    /// A hash of where a source's rows came from.
+    pub origin: u64,
+    /// The file of each chunk, by the chunk's number.
+    pub(super) chunks: BTreeMap<i64, u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Chunk {
+    shapes: Vec<Arc<Shape>>,
+    /// For each receipt, the place of its shape in `shapes`.
+    shape_of: Vec<usize>,
+    receipts: Vec<Arc<Receipt>>,
+}
+
+impl Root {
+    pub(super) fn chunk_of(&self, start: i64) -> i64 {
+        start.div_euclid(self.layout.calendar.every.shortest().saturating_mul(SPANS_PER_CHUNK))
+    }
+}
+
+impl Snapshot {
+    pub fn open(store: &dyn Store, folder: String) -> Result<Self> {
+        let empty = Self { folder, root: None, receipts: Receipts::new() };
+        let Some(version) = delta::latest_version(store, &empty.folder)? else { return Ok(empty) };
+        match delta::root_named_by(store, &empty.folder, version)? {
+            Some(id) => empty.with_root(store, id),
+            None => foreign::reconcile(store, empty),
+        }
+    }
+
+    pub(super) fn with_root(mut self, store: &dyn Store, id: u64) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let path = self.receipt_path(id);
+        let bytes = store.require(&path, None)?;
+        let Versioned { format } = decode(store, &path, &bytes)?;
+        if format > FORMAT {
+            return Err(Error::project(format!(
+                "{} has receipts of format {format}, and this Spanwise reads up to {FORMAT}",
+                self.folder
+            ))
+            .at(store.describe(&path))
+            .hint("upgrade Spanwise"));
+        }
+        let root: Root = decode(store, &path, &bytes)?;
+        let chunks: Vec<_> =
+            root.chunks.par_iter().map(|(_, id)| self.read_chunk(store, *id)).collect::<Result<_>>()?;
+        self.receipts = chunks.into_iter().flatten().map(|receipt| (receipt.span.start, receipt)).collect();
+        self.root = Some(root);
+        Ok(self)
+    }
+
+    fn read_chunk(&self, store: &dyn Store, id: u64) -> Result<Vec<Arc<Receipt>>> {
+        let path = self.receipt_path(id);
+        let mut chunk: Chunk = decode(store, &path, &store.require(&path, None)?)?;
+        for (index, receipt) in chunk.receipts.iter_mut().enumerate() {
+            let shape = chunk.shape_of.get(index).and_then(|shape| chunk.shapes.get(*shape));
+            Arc::make_mut(receipt).shape =
+                shape.ok_or_else(|| damaged(store, &path, "a receipt has no shape"))?.clone();
+        }
+        Ok(chunk.receipts)
+    }
+
+    pub(super) fn write_chunk(&self, store: &dyn Store, receipts: Vec<Arc<Receipt>>) -> Result<u64> {
+        let mut shapes: Vec<Arc<Shape>> = Vec::new();
+        let mut intern = |receipt: &Arc<Receipt>| {
+            shapes.iter().rposition(|shape| *shape == receipt.shape).unwrap_or_else(|| {
+                shapes.push(receipt.shape.clone());
+                shapes.len() - 1
+            })
+        };
+        let shape_of = receipts.iter().map(&mut intern).collect();
+        self.write(store, &Chunk { shapes, shape_of, receipts })
+    }
+
+    pub(super) fn write(&self, store: &dyn Store, value: &impl Serialize) -> Result<u64> {
+        let id = unique_id();
+        let bytes = serde_json::to_vec(value).map_err(|error| Error::io("cannot encode receipts", error))?;
+        store.put(&self.receipt_path(id), bytes).map(|()| id)
+    }
+
+    pub(super) fn receipt_path(&self, id: u64) -> String {
+        format!("{}/_spanwise/{id}.json", self.folder)
+    }
+
+    pub fn version(&self) -> Option<u64> {
+        self.root.as_ref().map(|root| root.version)
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        self.root.as_ref().map_or(&[], |root| &root.columns)
+    }
+}
+
+fn decode<T: DeserializeOwned>(store: &dyn Store, path: &str, bytes: &[u8]) -> Result<T> {
+    let text = std::str::from_utf8(bytes).map_err(|error| damaged(store, path, error))?;
+    serde_json::from_str(text).map_err(|error| damaged(store, path, error))
+}
+
+pub(super) fn damaged(store: &dyn Store, path: &str, why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Io, format!("{} is damaged: {why}", store.describe(path)))
+}

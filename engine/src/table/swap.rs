@@ -1,0 +1,140 @@
+//! The atomic swap.
+//!
+//! Data files and receipts are written under fresh names and synced; then one log entry, created
+//! only if its version is free, makes all of them current. If another run took the version, the
+//! swap goes on with those of its changes whose receipts that run left alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::delta::{self, Entry};
+use super::snapshot::{FORMAT, Root};
+use super::{Receipt, Snapshot};
+use crate::error::Result;
+use crate::project::Layout;
+use crate::store::Store;
+use crate::values::Column;
+
+pub(crate) struct Swap {
+    /// The command that is named in the log.
+    pub operation: &'static str,
+    pub layout: Layout,
+    pub columns: Vec<Column>,
+    pub origin: u64,
+    /// By span start: the new receipt, or `None` to remove the partition.
+    pub changes: BTreeMap<i64, Option<Arc<Receipt>>>,
+}
+
+#[must_use]
+pub(crate) struct Swapped {
+    /// Changes that another run got ahead of. They must be decided again.
+    pub lost: BTreeSet<i64>,
+    /// Whether another run committed since the snapshot was read.
+    pub overtaken: bool,
+}
+
+impl Swap {
+    /// Commits over `snapshot`, which then is the table's new state.
+    pub fn commit(mut self, store: &dyn Store, snapshot: &mut Snapshot) -> Result<Swapped> {
+        let mut outcome = Swapped { lost: BTreeSet::new(), overtaken: false };
+        loop {
+            let mut written = Vec::new();
+            if let Some(next) = self.attempt(store, snapshot, &mut written)? {
+                *snapshot = next;
+                return Ok(outcome);
+            }
+            for id in written {
+                store.delete(&snapshot.receipt_path(id))?;
+            }
+            let newer = Snapshot::open(store, snapshot.folder.clone())?;
+            let rebases = self.can_follow(snapshot, &newer);
+            self.changes.retain(|start, _| {
+                let untouched = rebases && snapshot.receipts.get(start) == newer.receipts.get(start);
+                untouched || !outcome.lost.insert(*start)
+            });
+            outcome.overtaken = true;
+            *snapshot = newer;
+            if self.changes.is_empty() {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    /// Whether changes that were planned against `base` make sense in the table that `newer` is.
+    fn can_follow(&self, base: &Snapshot, newer: &Snapshot) -> bool {
+        let Some(root) = &newer.root else { return false };
+        let same_spans = |root: &Root| root.layout.agrees_with(&self.layout);
+        let reshapes = base.root.as_ref().is_some_and(|base| !same_spans(base) || base.columns != self.columns);
+        !reshapes && same_spans(root) && root.columns == self.columns
+    }
+
+    fn attempt(&self, store: &dyn Store, base: &Snapshot, written: &mut Vec<u64>) -> Result<Option<Snapshot>> {
+        let old = base.root.as_ref();
+        let mut root = Root {
+            format: FORMAT,
+            version: base.version().map_or(0, |version| version + 1),
+            table_id: old.map_or_else(|| uuid::Uuid::new_v4().to_string(), |old| old.table_id.clone()),
+            layout: self.layout.clone(),
+            columns: self.columns.clone(),
+            origin: self.origin,
+            chunks: old.filter(|old| old.layout == self.layout).map(|old| old.chunks.clone()).unwrap_or_default(),
+        };
+        let mut receipts = base.receipts.clone();
+        for (start, change) in &self.changes {
+            root.chunks.remove(&root.chunk_of(*start));
+            match change {
+                Some(receipt) => receipts.insert(*start, receipt.clone()),
+                None => receipts.remove(start),
+            };
+        }
+        let mut unwritten: BTreeMap<i64, Vec<_>> = BTreeMap::new();
+        for (start, receipt) in receipts.iter().filter(|(start, _)| !root.chunks.contains_key(&root.chunk_of(**start)))
+        {
+            unwritten.entry(root.chunk_of(*start)).or_default().push(receipt.clone());
+        }
+        for (number, chunk) in unwritten {
+            let id = base.write_chunk(store, chunk)?;
+            root.chunks.insert(number, id);
+            written.push(id);
+        }
+        let root_id = base.write(store, &root)?;
+        written.push(root_id);
+        let entry = self.entry(base, &root, root_id)?;
+        store.sync()?;
+        let created = store.create(&delta::entry_path(&base.folder, root.version), entry);
+        // A refusal or an error does not prove that the entry is not ours: a reply may have been lost.
+        let ours = matches!(created, Ok(true))
+            || delta::root_named_by(store, &base.folder, root.version).is_ok_and(|named| named == Some(root_id));
+        if !ours {
+            return created.map(|_| None);
+        }
+        if created.is_err() {
+            store.sync()?;
+        }
+        Ok(Some(Snapshot { folder: base.folder.clone(), root: Some(root), receipts }))
+    }
+
+    fn entry(&self, base: &Snapshot, root: &Root, root_id: u64) -> Result<Vec<u8>> {
+        let mut entry = Entry::new(root_id, self.operation)?;
+        if base.root.is_none() {
+            entry.protocol()?;
+        }
+        if base.root.as_ref().is_none_or(|old| old.columns != root.columns) {
+            entry.metadata(root)?;
+        }
+        let old_calendar = &base.root.as_ref().unwrap_or(root).layout.calendar;
+        for (start, new) in &self.changes {
+            let old = base.receipts.get(start);
+            if old.map(|old| &old.files) == new.as_ref().map(|new| &new.files) {
+                continue;
+            }
+            if let Some(old) = old {
+                old.files.iter().try_for_each(|file| entry.remove(&old_calendar.key(old.span), file))?;
+            }
+            if let Some(new) = new {
+                new.files.iter().try_for_each(|file| entry.add(&root.layout.calendar.key(new.span), file))?;
+            }
+        }
+        Ok(entry.into_bytes())
+    }
+}

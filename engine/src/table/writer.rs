@@ -1,0 +1,122 @@
+//! Writes one partition's files, and its digest on the way.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+
+use super::{DataFile, Digest, Receipt, Shape, delta, encoding, unique_id};
+use crate::error::Result;
+use crate::project::Table;
+use crate::store::Store;
+use crate::time::{Span, Zone};
+use crate::values::{Column, schema_of};
+
+/// A file is held in memory until it has this many bytes, which bounds a job's memory.
+const FILE_BYTES: usize = 64 << 20;
+
+pub(crate) struct PartitionWriter<'a> {
+    store: &'a dyn Store,
+    table: &'a Table,
+    span: Span,
+    /// The columns that files hold, and their places among the partition's.
+    stored: (Vec<Column>, Vec<usize>),
+    schema: SchemaRef,
+    open: Option<ArrowWriter<Vec<u8>>>,
+    files: Vec<DataFile>,
+    digest: Digest,
+    kept: Option<Vec<RecordBatch>>,
+    room: usize,
+}
+
+pub(crate) struct Written {
+    pub files: Vec<DataFile>,
+    pub digest: Digest,
+    /// The rows, if they fitted the room that was given.
+    pub kept: Option<Arc<[RecordBatch]>>,
+}
+
+impl<'a> PartitionWriter<'a> {
+    /// Up to `room` bytes of rows are also kept in memory, for the jobs that read them next.
+    pub fn new(store: &'a dyn Store, table: &'a Table, span: Span, shape: &Shape, room: usize) -> Self {
+        let stored: (Vec<Column>, Vec<usize>) = shape.in_files().map(|(at, column)| (column.clone(), at)).unzip();
+        let schema = schema_of(&stored.0, &Zone::utc());
+        let (files, digest) = Default::default();
+        Self { store, table, span, stored, schema, open: None, files, digest, kept: (room > 0).then(Vec::new), room }
+    }
+
+    /// Takes an array in stored form for each of the partition's columns.
+    pub fn write(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
+        if rows == 0 {
+            return Ok(());
+        }
+        let arrays = self.stored.1.iter().map(|index| arrays[*index].clone()).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?;
+        self.digest.add_batch(&self.stored.0, &batch);
+        let mut writer = match self.open.take() {
+            Some(writer) => writer,
+            None => {
+                let options = ArrowWriterOptions::new().with_properties(encoding::properties(&self.stored.0, &batch));
+                ArrowWriter::try_new_with_options(
+                    Vec::new(),
+                    self.schema.clone(),
+                    options.with_skip_arrow_metadata(true),
+                )?
+            }
+        };
+        writer.write(&batch)?;
+        if writer.bytes_written() + writer.in_progress_size() >= FILE_BYTES {
+            self.close(writer)?;
+        } else {
+            self.open = Some(writer);
+        }
+        match (self.room.checked_sub(batch.get_array_memory_size()), &mut self.kept) {
+            (Some(room), Some(kept)) => {
+                self.room = room;
+                kept.push(batch);
+            }
+            _ => self.kept = None,
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, mut writer: ArrowWriter<Vec<u8>>) -> Result<()> {
+        let stats = delta::file_stats(&self.stored.0, &writer.finish()?);
+        let bytes = std::mem::take(writer.inner_mut());
+        let path = format!("{}.{:016x}.parquet", self.table.key(self.span), unique_id());
+        let size = bytes.len() as u64;
+        self.store.put(&format!("{}/{path}", self.table.folder()), bytes)?;
+        self.files.push(DataFile { path, size, stats: Some(stats) });
+        Ok(())
+    }
+
+    /// If `previous` holds the same rows in files that fit these columns, its files are kept.
+    pub fn finish(mut self, previous: Option<&Receipt>) -> Result<Written> {
+        let files = match previous.filter(|previous| previous.digest == self.digest && previous.fits(&self.stored.0)) {
+            Some(previous) => previous.files.clone(),
+            None => {
+                if let Some(writer) = self.open.take() {
+                    self.close(writer)?;
+                }
+                std::mem::take(&mut self.files)
+            }
+        };
+        Ok(Written { files, digest: self.digest, kept: self.kept.take().map(Arc::from) })
+    }
+}
+
+impl Drop for PartitionWriter<'_> {
+    fn drop(&mut self) {
+        discard(self.store, self.table, &self.files);
+    }
+}
+
+/// Deletes staged files that will not be committed. One that stays behind is only wasted space.
+pub(crate) fn discard(store: &dyn Store, table: &Table, files: &[DataFile]) {
+    for file in files {
+        let _ = store.delete(&format!("{}/{}", table.folder(), file.path));
+    }
+}

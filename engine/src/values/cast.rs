@@ -1,0 +1,110 @@
+//! Casts that keep every value, or fail.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, new_null_array};
+use arrow::compute::{CastOptions, cast, cast_with_options, kernels::cmp};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
+};
+use arrow::util::display::array_value_to_string;
+
+use super::{Cell, CellKind, Cells, Evidence, Misfit, Spelling, Type, convert};
+use crate::error::{Error, quote};
+use crate::time::{DAY, Zone};
+
+/// Casts to the stored form of `ty`. Dates and times that name no zone are in the spelling's zone.
+pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> Result<ArrayRef, Misfit> {
+    let target = ty.arrow(&Zone::utc());
+    let whole = |error: arrow::error::ArrowError| Misfit { row: 0, error: error.into() };
+    let misfit = |row: usize| {
+        let value = array_value_to_string(array, row).unwrap_or_default();
+        Misfit { row, error: Error::data(format!("{} does not fit {ty} exactly", quote(&value))) }
+    };
+    if let (DataType::Decimal128(precision, _), true) = (&target, *array.data_type() == target) {
+        // Arrow's arithmetic lets a value outgrow the precision that its type states.
+        let limit = 10_u128.pow((*precision).into());
+        let fits = |value: Option<i128>| value.is_none_or(|value| value.unsigned_abs() < limit);
+        if let Some(row) = array.as_primitive::<Decimal128Type>().iter().position(|value| !fits(value)) {
+            let digits = array.as_primitive::<Decimal128Type>().value(row);
+            return Err(Misfit { row, error: Error::data(format!("the digits {digits} overflow {ty}")) });
+        }
+    }
+    if *array.data_type() == target {
+        return Ok(array.clone());
+    }
+    if array.logical_null_count() == array.len() {
+        return Ok(new_null_array(&target, array.len()));
+    }
+    let from = Type::of(array.data_type()).map_err(|error| Misfit { row: 0, error })?;
+    let is_float = |ty: &Type| matches!(ty, Type::Float | Type::Double);
+    match (array.data_type(), &from, ty) {
+        (DataType::Dictionary(_, values), ..) => cast_exactly(&cast(array, values).map_err(whole)?, ty, spelling),
+        (DataType::Timestamp(TimeUnit::Microsecond, Some(_)), _, Type::Timestamp) => Ok(in_zone(array, &target)),
+        (DataType::Timestamp(unit, zone), _, Type::Timestamp) => {
+            let in_micros = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+            let micros =
+                if *unit == TimeUnit::Microsecond { array.clone() } else { round_trip(array, &in_micros, misfit)? };
+            let micros = micros.as_primitive::<TimestampMicrosecondType>();
+            let placed = |wall: i64| if zone.is_some() { wall } else { spelling.zone.reach(wall) };
+            Ok(Arc::new(micros.unary::<_, TimestampMicrosecondType>(placed).with_data_type(target)))
+        }
+        (DataType::Date32, _, Type::Timestamp) => {
+            let midnight = |days: i32| spelling.zone.reach(i64::from(days.clamp(-70_000_000, 70_000_000)) * DAY);
+            let dates = array.as_primitive::<Date32Type>();
+            Ok(Arc::new(dates.unary::<_, TimestampMicrosecondType>(midnight).with_data_type(target)))
+        }
+        (_, Type::Timestamp, Type::Date | Type::Text) => {
+            let instants = cast_exactly(array, &Type::Timestamp, spelling)?;
+            let local = in_zone(&instants, &Type::Timestamp.arrow(&spelling.zone));
+            round_trip(&local, &target, misfit)
+        }
+        (_, Type::Text, Type::Text) => cast(array, &target).map_err(whole),
+        (_, Type::Float, Type::Double) => cast(array, &target).map_err(whole),
+        // A float stands for the shortest digits that print it, and those are read like any input.
+        _ if (is_float(&from) || is_float(ty) || from == Type::Text || *ty == Type::Text || ty.is_time())
+            && !array.data_type().is_nested() =>
+        {
+            let plain = Spelling::plain(spelling.zone.clone());
+            reread(&printed(array).map_err(whole)?, ty, if from == Type::Text { spelling } else { &plain })
+        }
+        _ if array.data_type().is_nested() && from == *ty => {
+            cast_with_options(array, &target, &CastOptions { safe: false, ..CastOptions::default() }).map_err(whole)
+        }
+        _ => round_trip(array, &target, misfit),
+    }
+}
+
+/// Casts, and fails at the first value that does not survive the way back.
+fn round_trip(array: &ArrayRef, target: &DataType, misfit: impl Fn(usize) -> Misfit) -> Result<ArrayRef, Misfit> {
+    let there = cast(array, target).map_err(|_| misfit(0))?;
+    let back = cast(&there, array.data_type()).map_err(|_| misfit(0))?;
+    let differs = cmp::distinct(array, &back).map_err(|_| misfit(0))?;
+    differs.values().set_indices().next().map_or(Ok(there), |row| Err(misfit(row)))
+}
+
+fn printed(array: &ArrayRef) -> Result<StringViewArray, arrow::error::ArrowError> {
+    Ok(match array.data_type() {
+        DataType::Float32 => array.as_primitive::<Float32Type>().iter().map(|v| v.map(|v| v.to_string())).collect(),
+        DataType::Float64 => array.as_primitive::<Float64Type>().iter().map(|v| v.map(|v| v.to_string())).collect(),
+        _ => {
+            let strict = CastOptions { safe: false, ..CastOptions::default() };
+            cast_with_options(array, &DataType::Utf8View, &strict)?.as_string_view().clone()
+        }
+    })
+}
+
+fn reread(values: &StringViewArray, ty: &Type, spelling: &Spelling) -> Result<ArrayRef, Misfit> {
+    let mut text = String::new();
+    let mut place = |value: &str| {
+        text.push_str(value);
+        Cell::new(CellKind::Bare, text.len() - value.len(), value.len())
+    };
+    let cells: Vec<Cell> = values.iter().map(|value| value.map_or(Cell::NULL, &mut place)).collect();
+    convert(Cells { text: &text, cells: &cells }, ty, spelling, &mut Evidence::of(Type::Text))
+}
+
+/// Gives zoned microseconds the zone of `target`. The instants stay as they are.
+pub(crate) fn in_zone(array: &ArrayRef, target: &DataType) -> ArrayRef {
+    Arc::new(array.as_primitive::<TimestampMicrosecondType>().clone().with_data_type(target.clone()))
+}

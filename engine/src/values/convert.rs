@@ -1,0 +1,371 @@
+//! Turns a column of text into an Arrow array.
+//!
+//! Each type has a tight loop for values spelled the usual way, and hands any other value to one
+//! general, slower reader. Both note the evidence of what they read.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray, StringViewBuilder, new_null_array};
+use arrow::datatypes::{
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, TimestampMicrosecondType,
+};
+use chrono::format::Item;
+
+use super::datetime::{Moment, TimeReader, Unreadable};
+use super::evidence::EXACT_IN_DOUBLE;
+use super::number::{Number, from_decimal_comma, plain_decimal, plain_integer};
+use super::{Cell, Cells, Evidence, Type};
+use crate::error::{Error, quote};
+use crate::time::{DAY, Zone};
+
+/// How a source writes its values.
+#[derive(Debug, Clone)]
+pub(crate) struct Spelling {
+    /// The zone of times that name none.
+    pub zone: Zone,
+    pub date_format: Option<Vec<Item<'static>>>,
+    pub decimal_comma: bool,
+}
+
+/// A value that its column's type cannot hold.
+#[derive(Debug)]
+pub(crate) struct Misfit {
+    pub row: usize,
+    pub error: Error,
+}
+
+const POWERS: [i64; 19] = {
+    let mut powers = [1; 19];
+    let mut index = 1;
+    while index < powers.len() {
+        powers[index] = powers[index - 1] * 10;
+        index += 1;
+    }
+    powers
+};
+
+impl Spelling {
+    pub fn plain(zone: Zone) -> Self {
+        Self { zone, date_format: None, decimal_comma: false }
+    }
+
+    fn times(&self) -> TimeReader<'_> {
+        TimeReader::new(&self.zone, self.date_format.as_deref())
+    }
+
+    fn number<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.decimal_comma { from_decimal_comma(text.trim()) } else { text.trim().into() }
+    }
+
+    /// Refuses to take for text a column that is all numbers but for its commas.
+    pub fn refuse_decimal_commas(&self, cells: Cells) -> Result<(), Misfit> {
+        let mut rows = (0..cells.cells.len()).filter(|row| !cells.cells[*row].is_null());
+        let is_number = |text: &str| {
+            Number::parse(&from_decimal_comma(text)).is_some() || Number::parse(&text.replace(',', "")).is_some()
+        };
+        if self.decimal_comma
+            || !rows.clone().all(|row| !cells.cells[row].is_string() && is_number(cells.get(row).trim()))
+        {
+            return Ok(());
+        }
+        rows.find(|row| cells.get(*row).contains(',')).map_or(Ok(()), |row| {
+            let error = Error::data(format!("the comma in {} is ambiguous", quote(cells.get(row))));
+            Err(Misfit {
+                row,
+                error: error
+                    .hint("set decimal_comma = true if it is a decimal point, or declare the column as \"text\""),
+            })
+        })
+    }
+
+    /// The evidence of one value that is not blank. In a column of times, every spelling counts.
+    fn classify(&self, text: &str, is_string: bool, of_times: bool, times: &mut TimeReader) -> Evidence {
+        let trimmed = text.trim();
+        let moment = if of_times { times.any(text) } else { times.certain(trimmed.as_bytes()) };
+        let mut evidence = match moment {
+            Ok(Moment::Date(_)) => Evidence { respelled: self.date_format.is_some(), ..Evidence::of(Type::Date) },
+            Ok(_) => Evidence { respelled: true, ..Evidence::of(Type::Timestamp) },
+            Err(_) if of_times => Evidence::of(Type::Timestamp),
+            Err(_) if is_string => Evidence::of(Type::Text),
+            Err(_) if ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(trimmed)) => {
+                Evidence { respelled: trimmed != trimmed.to_lowercase(), ..Evidence::of(Type::Boolean) }
+            }
+            Err(_) => {
+                let number = self.number(text);
+                let mut evidence = Number::parse(&number).map_or(Evidence::of(Type::Text), |read| read.evidence());
+                evidence.respelled |= number != trimmed;
+                evidence
+            }
+        };
+        evidence.respelled |= trimmed.len() != text.len();
+        evidence
+    }
+}
+
+/// Joins the evidence of these values into `evidence`, stopping once only text can hold them.
+pub(crate) fn examine(cells: Cells, of_times: bool, spelling: &Spelling, evidence: &mut Evidence) {
+    let mut times = spelling.times();
+    for (row, cell) in cells.cells.iter().enumerate() {
+        if evidence.ty == Type::Text || (of_times && evidence.ty == Type::Timestamp) {
+            return;
+        }
+        if cell.is_null() {
+            continue;
+        }
+        let plain = !of_times && !cell.is_string() && spelling.date_format.is_none();
+        match (plain_integer(cells.bytes(*cell)).filter(|_| plain), cells.get(row)) {
+            (Some(value), _) if evidence.ty == Type::BigInt => {
+                evidence.beyond_double |= value.unsigned_abs() > EXACT_IN_DOUBLE;
+            }
+            (None, _) if evidence.ty == Type::Timestamp && times.certain(cells.bytes(*cell)).is_ok() => {}
+            (_, text) if text.trim().is_empty() && !cell.is_string() => evidence.respelled = true,
+            (_, text) => evidence.join(&spelling.classify(text, cell.is_string(), of_times, &mut times)),
+        }
+    }
+}
+
+/// Reads the values as `ty`, and joins what they show into `evidence`. The caller must read them
+/// again as a wider type if the evidence asks for one. Blank text is NULL in all types but text.
+pub(crate) fn convert(
+    cells: Cells,
+    ty: &Type,
+    spelling: &Spelling,
+    evidence: &mut Evidence,
+) -> Result<ArrayRef, Misfit> {
+    let mut reader = Reader { cells, ty, spelling, evidence };
+    match ty {
+        Type::TinyInt => reader.integers::<Int8Type>(),
+        Type::SmallInt => reader.integers::<Int16Type>(),
+        Type::Int => reader.integers::<Int32Type>(),
+        Type::BigInt => reader.integers::<Int64Type>(),
+        Type::Decimal(precision, scale) => reader.decimals(*precision, *scale),
+        Type::Double => reader.doubles(),
+        Type::Float => reader.primitives::<Float32Type>(|_, _| None, |text| float(&spelling.number(text))),
+        Type::Timestamp => reader.timestamps(),
+        Type::Date => reader.dates(),
+        Type::Boolean => reader.booleans(),
+        Type::Text => Ok(reader.texts()),
+        Type::Binary => arrow::compute::cast(&reader.texts(), &ty.arrow(&Zone::utc()))
+            .map_err(|error| Misfit { row: 0, error: error.into() }),
+        _ => match cells.cells.iter().position(|cell| !cell.is_null()) {
+            Some(row) => Err(reader.misfit(row, Unreadable::NotATime)),
+            None => Ok(new_null_array(&ty.arrow(&Zone::utc()), cells.cells.len())),
+        },
+    }
+}
+
+fn float<F: std::str::FromStr + std::fmt::LowerExp>(text: &str) -> Result<F, Unreadable> {
+    // What is not made of digits may still be NaN or an infinity.
+    Number::parse(text).map_or_else(|| text.parse().ok(), |number| number.float()).ok_or(Unreadable::NotATime)
+}
+
+struct Reader<'a> {
+    cells: Cells<'a>,
+    ty: &'a Type,
+    spelling: &'a Spelling,
+    evidence: &'a mut Evidence,
+}
+
+impl Reader<'_> {
+    #[inline]
+    fn primitives<T: ArrowPrimitiveType>(
+        &mut self,
+        mut usual: impl FnMut(&[u8], Cell) -> Option<T::Native>,
+        mut general: impl FnMut(&str) -> Result<T::Native, Unreadable>,
+    ) -> Result<ArrayRef, Misfit> {
+        let rows = self.cells.cells.len();
+        let mut values = vec![T::Native::default(); rows];
+        let mut nulls = NullBufferBuilder::new(rows);
+        for (row, (cell, slot)) in self.cells.cells.iter().zip(&mut values).enumerate() {
+            let value = match usual(self.cells.bytes(*cell), *cell) {
+                None if !cell.is_null() => self.unusual(row, &mut general)?,
+                value => value,
+            };
+            match value {
+                Some(value) => *slot = value,
+                None => {
+                    nulls.append_n_non_nulls(row - nulls.len());
+                    nulls.append_null();
+                }
+            }
+        }
+        nulls.append_n_non_nulls(rows - nulls.len());
+        let array = PrimitiveArray::<T>::new(values.into(), nulls.finish());
+        Ok(Arc::new(array.with_data_type(self.ty.arrow(&Zone::utc()))))
+    }
+
+    #[cold]
+    fn unusual<V>(
+        &mut self,
+        row: usize,
+        read: &mut impl FnMut(&str) -> Result<V, Unreadable>,
+    ) -> Result<Option<V>, Misfit> {
+        let one = Cells { text: self.cells.text, cells: &self.cells.cells[row..=row] };
+        examine(one, false, self.spelling, self.evidence);
+        match self.cells.get(row).trim() {
+            "" => Ok(None),
+            text => read(text).map(Some).map_err(|why| self.misfit(row, why)),
+        }
+    }
+
+    fn misfit(&self, row: usize, why: Unreadable) -> Misfit {
+        let (text, ty) = (self.cells.get(row), self.ty);
+        let value = quote(text);
+        let is_number = |text: &str| Number::parse(text.trim()).is_some();
+        let error = match why {
+            Unreadable::Ambiguous => Error::data(format!("the date {value} is ambiguous"))
+                .hint("say how it is written, such as date_format = \"%d/%m/%Y\" or date_format = \"%m/%d/%y\""),
+            Unreadable::TooFine => {
+                Error::data(format!("{value} is finer than the microseconds that a timestamp holds"))
+            }
+            Unreadable::Skipped => {
+                Error::data(format!("{value} does not exist in {}: clocks skipped it", self.spelling.zone.name()))
+                    .hint("set input_timezone to the zone that the input is written in")
+            }
+            _ if ty.is_time() => Error::data(format!("{value} is not a {ty}"))
+                .hint("fix the input, or say how it is written, such as date_format = \"%d/%m/%Y %H:%M\""),
+            _ if is_number(&self.spelling.number(text)) && *ty != Type::Boolean => {
+                Error::data(format!("{value} does not fit {ty} exactly"))
+            }
+            _ if !self.spelling.decimal_comma && is_number(&from_decimal_comma(text)) && text.contains(',') => {
+                Error::data(format!("{value} is not a {ty}"))
+                    .hint("if its comma is a decimal point, set decimal_comma = true")
+            }
+            _ => Error::data(format!("{value} is not {} {ty}", if *ty == Type::Int { "an" } else { "a" })),
+        };
+        Misfit { row, error }
+    }
+
+    fn integers<T: ArrowPrimitiveType<Native: TryFrom<i64> + TryFrom<i128>>>(&mut self) -> Result<ArrayRef, Misfit> {
+        let spelling = self.spelling;
+        let (mut sizes, mut any) = (0, false);
+        let array = self.primitives::<T>(
+            |text, cell| {
+                let value = plain_integer(text).filter(|_| !cell.is_string())?;
+                (sizes, any) = (value.unsigned_abs().max(sizes), true);
+                value.try_into().ok()
+            },
+            |text| {
+                let value = Number::parse(&spelling.number(text)).and_then(|number| number.scaled(0));
+                value.and_then(|value| value.try_into().ok()).ok_or(Unreadable::NotATime)
+            },
+        );
+        if any {
+            self.evidence.join(&Evidence { beyond_double: sizes > EXACT_IN_DOUBLE, ..Evidence::of(Type::BigInt) });
+        }
+        array
+    }
+
+    /// Runs `read` with a parser of plain numbers of up to 15 digits, and notes what that met.
+    #[inline]
+    fn fractions<T: ArrowPrimitiveType>(
+        &mut self,
+        usual: impl Fn(i64, usize) -> Option<T::Native>,
+        general: impl Fn(&str) -> Result<T::Native, Unreadable>,
+    ) -> Result<ArrayRef, Misfit> {
+        let spelling = self.spelling;
+        let point = if spelling.decimal_comma { b',' } else { b'.' };
+        let (mut any, mut fractional, mut respelled) = (false, false, false);
+        let array = self.primitives::<T>(
+            |text, cell| {
+                let (digits, scale) = plain_decimal(text, point).filter(|_| text.len() <= 15 && !cell.is_string())?;
+                any = true;
+                fractional |= scale > 0;
+                respelled |= scale > 0 && (text.last() == Some(&b'0') || point == b',');
+                usual(digits, scale)
+            },
+            |text| general(&spelling.number(text)),
+        );
+        if any {
+            self.evidence
+                .join(&Evidence { respelled, ..Evidence::of(if fractional { Type::Double } else { Type::BigInt }) });
+        }
+        array
+    }
+
+    fn decimals(&mut self, precision: u8, scale: i8) -> Result<ArrayRef, Misfit> {
+        let limit = 10_u128.pow(precision.into());
+        let fitting = move |value: i128| (value.unsigned_abs() < limit).then_some(value);
+        self.fractions::<Decimal128Type>(
+            |digits, given| {
+                fitting(i128::from(digits) * i128::from(*POWERS.get((scale as usize).checked_sub(given)?)?))
+            },
+            |text| Number::parse(text).and_then(|number| fitting(number.scaled(scale)?)).ok_or(Unreadable::NotATime),
+        )
+    }
+
+    fn doubles(&mut self) -> Result<ArrayRef, Misfit> {
+        // Both numbers are exact as doubles, so their quotient is correctly rounded.
+        self.fractions::<Float64Type>(|digits, scale| Some(digits as f64 / POWERS[scale] as f64), float)
+    }
+
+    fn timestamps(&mut self) -> Result<ArrayRef, Misfit> {
+        let (mut usual, mut general) = (self.spelling.times(), self.spelling.times());
+        let mut any = false;
+        let array = self.primitives::<TimestampMicrosecondType>(
+            |text, _| {
+                let moment = usual.certain(text).ok().filter(|moment| !matches!(moment, Moment::Date(_)))?;
+                any = true;
+                usual.instant(moment).ok()
+            },
+            |text| general.any(text).and_then(|moment| general.instant(moment)),
+        );
+        if any {
+            self.evidence.join(&Evidence { respelled: true, ..Evidence::of(Type::Timestamp) });
+        }
+        array
+    }
+
+    fn dates(&mut self) -> Result<ArrayRef, Misfit> {
+        let (mut usual, mut general) = (self.spelling.times(), self.spelling.times());
+        let mut any = false;
+        let array = self.primitives::<Date32Type>(
+            |text, _| {
+                let Ok(Moment::Date(date)) = usual.certain(text) else { return None };
+                any = true;
+                Some((date / DAY) as i32)
+            },
+            |text| match general.any(text)? {
+                Moment::Date(wall) | Moment::Wall(wall) if wall % DAY == 0 => Ok((wall / DAY) as i32),
+                _ => Err(Unreadable::NotATime),
+            },
+        );
+        if any {
+            self.evidence
+                .join(&Evidence { respelled: self.spelling.date_format.is_some(), ..Evidence::of(Type::Date) });
+        }
+        array
+    }
+
+    fn booleans(&mut self) -> Result<ArrayRef, Misfit> {
+        let mut general = |text: &str| match &*text.to_lowercase() {
+            "true" | "t" | "yes" | "y" | "1" => Ok(true),
+            "false" | "f" | "no" | "n" | "0" => Ok(false),
+            _ => Err(Unreadable::NotATime),
+        };
+        let cells = self.cells;
+        let values = cells.cells.iter().enumerate().map(|(row, cell)| match cells.bytes(*cell) {
+            _ if cell.is_null() => Ok(None),
+            word @ (b"true" | b"false") if !cell.is_string() && self.evidence.ty == Type::Boolean => {
+                Ok(Some(word == b"true"))
+            }
+            _ => self.unusual(row, &mut general),
+        });
+        Ok(Arc::new(values.collect::<Result<BooleanArray, _>>()?))
+    }
+
+    fn texts(&mut self) -> ArrayRef {
+        examine(self.cells, false, self.spelling, self.evidence);
+        let mut builder = StringViewBuilder::with_capacity(self.cells.cells.len());
+        for cell in self.cells.cells {
+            if cell.is_null() {
+                builder.append_null();
+            } else {
+                builder.append_value(&self.cells.text[cell.range()]);
+            }
+        }
+        Arc::new(builder.finish())
+    }
+}

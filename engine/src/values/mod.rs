@@ -1,0 +1,32 @@
+//! Column types, and how input becomes typed values without losing any.
+//!
+//! Text formats hand over [`Cells`]; this module alone decides what they mean. Each span records the
+//! [`Evidence`] of its own values, and a column's type is the join of all of it, so the order in
+//! which spans are built makes no difference.
+
+mod cast;
+mod cells;
+mod convert;
+mod datetime;
+mod evidence;
+mod number;
+mod types;
+
+pub(crate) use cast::{cast_exactly, in_zone};
+pub use cells::{Cell, CellKind, Cells};
+pub(crate) use convert::{Misfit, Spelling, convert, examine};
+pub use datetime::{looks_like_time, parse_instant};
+pub(crate) use evidence::Evidence;
+pub use types::{Column, Type};
+pub(crate) use types::{find_column, schema_of};
+
+/// More columns than this are a sign of data in the keys, and would take memory by the square.
+pub const MAX_COLUMNS: usize = 4096;
+
+/// Whether two headers name one column: letter case and spacing aside.
+pub fn same_name(a: &str, b: &str) -> bool {
+    fn fold(name: &str) -> impl Iterator<Item = char> {
+        name.trim().chars().flat_map(char::to_lowercase).map(|c| if c == ' ' || c == '-' { '_' } else { c })
+    }
+    a == b || fold(a).eq(fold(b))
+}
