@@ -114,7 +114,7 @@ impl<'a> Chunks<'a> {
         let mut text = self.text(bytes)?;
         let joined;
         if !rows.unescaped.is_empty() {
-            // Only a record that the chunk cut short can have left bytes that are not text, at the end.
+            // Only the record that the chunk cut short, which no cell names, can have left invalid text.
             joined = [text, &" ".repeat(self.len - bytes), &String::from_utf8_lossy(&rows.unescaped)].concat();
             text = &joined;
         }

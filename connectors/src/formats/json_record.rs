@@ -16,7 +16,7 @@ pub(super) struct Records {
     /// For each member of the last record: the bytes before its value, and its column.
     layout: Vec<(Literal, usize)>,
     ending: Literal,
-    columns_by_key: HashMap<Box<[u8]>, usize>,
+    columns_by_key: HashMap<Box<str>, usize>,
     /// The current record's values, in the order of `layout`.
     cells: Vec<Cell>,
 }
@@ -140,7 +140,7 @@ impl Records {
         let mut jiter = Jiter::new(record);
         let mut after_value = 0;
         self.cells.clear();
-        let mut next = jiter.next_object_bytes()?.map(|key| self.column(key, rows)).transpose()?;
+        let mut next = jiter.next_object()?.map(|key| self.column(key, rows)).transpose()?;
         while let Some(column) = next {
             let peek = jiter.peek()?;
             let at = jiter.current_index();
@@ -157,14 +157,16 @@ impl Records {
                 Peek::Null => Cell::NULL,
                 Peek::String if raw.contains(&b'\\') => {
                     let mut string = Jiter::new(raw);
-                    let text = string.next_bytes().map_err(|error| JiterError { index: error.index + at, ..error })?;
-                    unescaped_cell(CellKind::String, data, &mut rows.unescaped, |out| out.extend_from_slice(text))
+                    let text = string.next_str().map_err(|error| JiterError { index: error.index + at, ..error })?;
+                    unescaped_cell(CellKind::String, data, &mut rows.unescaped, |out| {
+                        out.extend_from_slice(text.as_bytes())
+                    })
                 }
                 Peek::String => Cell::new(CellKind::String, start + at + 1, raw.len() - 2),
                 Peek::Array | Peek::Object => Cell::new(CellKind::String, start + at, raw.len()),
                 _ => Cell::new(CellKind::Bare, start + at, raw.len()),
             });
-            next = jiter.next_key_bytes()?.map(|key| self.column(key, rows)).transpose()?;
+            next = jiter.next_key()?.map(|key| self.column(key, rows)).transpose()?;
         }
         self.layout.truncate(self.cells.len());
         self.ending.set(&record[after_value..jiter.current_index()]);
@@ -178,15 +180,14 @@ impl Records {
         Ok(start + jiter.current_index())
     }
 
-    fn column(&mut self, key: &[u8], rows: &mut Rows) -> Result<usize, Fault> {
+    fn column(&mut self, key: &str, rows: &mut Rows) -> Result<usize, Fault> {
         if let Some(column) = self.columns_by_key.get(key) {
             return Ok(*column);
         }
         if self.columns_by_key.len() >= MAX_COLUMNS {
             return Err(Fault::Other(format!("the records have more than {MAX_COLUMNS} different keys")));
         }
-        let name = String::from_utf8_lossy(key);
-        let name = if name.trim().is_empty() { "column" } else { name.trim() };
+        let name = if key.trim().is_empty() { "column" } else { key.trim() };
         let column = rows.names.iter().position(|known| same_name(known, name)).unwrap_or_else(|| {
             rows.names.push(name.into());
             rows.columns.push(vec![Cell::NULL; rows.starts.len()]);

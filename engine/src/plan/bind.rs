@@ -163,7 +163,7 @@ impl Graph<'_> {
         Ok(())
     }
 
-    pub fn with_column_hint(&self, error: Error, model: usize) -> Error {
+    fn with_column_hint(&self, error: Error, model: usize) -> Error {
         let describe = |input: &usize| {
             let node = &self.nodes[*input];
             let columns: Vec<_> =
@@ -175,9 +175,6 @@ impl Graph<'_> {
         if inputs.is_empty() {
             return error;
         }
-        error.hint(format!(
-            "{}. Declare a source's column in `columns` to find the value that keeps it from a type",
-            inputs.join("; ")
-        ))
+        error.hint(inputs.join("; "))
     }
 }

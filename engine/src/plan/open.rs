@@ -79,9 +79,10 @@ fn due_range(table: &Table, extent: Span, now: i64) -> Span {
     Span::new(extent.start, extent.end.min(if table.partial { open.end } else { open.start }))
 }
 
-/// A source's stored columns, as the project now declares them. A table without rows starts afresh.
+/// A source's stored columns, as the project now declares them.
 fn stored_columns(node: &Node, source: &SourceRole) -> Vec<Column> {
-    let stored = if node.has_rows() { node.stored.columns() } else { &[] };
+    let seen_any = node.stored.receipts.values().any(|receipt| !receipt.shape.columns.is_empty());
+    let stored = if seen_any { node.stored.columns() } else { &[] };
     let as_declared = |column: &Column| {
         Column::new(&column.name, node.table.declared_type(&column.name).unwrap_or(&column.ty).clone())
     };

@@ -245,7 +245,8 @@ impl<'a> Pass<'a> {
             Ok(swapped) if outdated || !swapped.lost.is_empty() || node.stored.columns() != columns => {
                 self.start_over(index)
             }
-            Ok(_) => {}
+            // What the other run changed may concern this run's models.
+            Ok(swapped) => self.again |= swapped.overtaken,
             Err(error) => self.fail_table(index, error.about(&table.name)),
         }
     }

@@ -125,7 +125,7 @@ impl<'a> Job<'a> {
         let written = typed.writer.unwrap_or_else(|| self.writer(&typed.shape)).finish(self.previous.as_deref())?;
         let had = self.previous.as_ref().map_or(0, |previous| previous.digest.rows);
         if written.digest.rows == 0 && had > 0 && !self.allow_loss && !source.drop_vanished {
-            let mut error = Error::data(format!("the source came back empty, but the partition has {had} rows"));
+            let mut error = Error::data(format!("the source came back empty over existing rows ({had})"));
             if let Some(piece) = self.pieces.first().filter(|_| self.listed) {
                 error = error.at(source.connector.describe(piece));
             }

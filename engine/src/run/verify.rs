@@ -152,10 +152,9 @@ fn compare(
     job.each_result(|arrays, rows| built.add(columns, arrays, rows))?;
     if built.rounded != stored.rounded {
         let (stored, built) = (stored.exact.rows, built.exact.rows);
-        return Err(Error::data(format!(
-            "its {stored} stored rows differ from the {built} that a build from nothing gives"
-        ))
-        .hint(hint));
+        return Err(
+            Error::data(format!("its rows ({stored}) differ from those of a build from nothing ({built})")).hint(hint)
+        );
     }
     Ok(())
 }

@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{DFSchema, Result};
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
-use datafusion::logical_expr::{ExprSchemable, cast};
+use datafusion::common::Result;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast;
 use parking_lot::Mutex;
 
 use super::aggregates;
 use super::exact::Exact;
+use super::floats::FloatsWin;
 use crate::time::Zone;
 use crate::values::Type;
 
@@ -33,13 +34,12 @@ pub(super) fn session(zone: &Zone) -> Result<SessionState> {
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
     options.optimizer.enable_topk_dynamic_filter_pushdown = false;
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    let planners = [vec![Arc::new(Division) as Arc<dyn ExprPlanner>], SessionStateDefaults::default_expr_planners()];
+    let rules = [vec![Arc::new(FloatsWin) as _], Analyzer::new().rules, vec![Arc::new(Exact) as _]];
     let mut session = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .with_expr_planners(planners.concat())
         .with_type_planner(Arc::new(Timestamps(Type::Timestamp.arrow(zone))))
-        .with_analyzer_rule(Arc::new(Exact))
+        .with_analyzer_rules(rules.concat())
         .build();
     for function in aggregates::functions() {
         session.register_udaf(Arc::new(function))?;
@@ -55,24 +55,5 @@ impl TypePlanner for Timestamps {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
         let is_timestamp = matches!(sql_type, ast::DataType::Timestamp(..) | ast::DataType::Datetime(_));
         Ok(is_timestamp.then(|| Arc::new(Field::new("", self.0.clone(), true))))
-    }
-}
-
-/// Dividing decimals gives a double. Arrow would cut the quotient off after four more digits.
-#[derive(Debug)]
-struct Division;
-
-impl ExprPlanner for Division {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        if expr.op == ast::BinaryOperator::Divide
-            && let (Ok(left), Ok(right)) = (expr.left.get_type(schema), expr.right.get_type(schema))
-            && (left.is_numeric() && right.is_numeric())
-            && (left.is_decimal() || right.is_decimal())
-        {
-            return Ok(PlannerResult::Planned(
-                cast(expr.left, DataType::Float64) / cast(expr.right, DataType::Float64),
-            ));
-        }
-        Ok(PlannerResult::Original(expr))
     }
 }

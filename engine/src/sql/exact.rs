@@ -27,21 +27,23 @@ impl AnalyzerRule for Exact {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|plan| {
-            let schema = merge_schema(&plan.inputs());
-            let names = NamePreserver::new(&plan);
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                let rewritten = expr.transform_up(|expr| {
-                    Ok(checked(&expr, &schema)
-                        .or_else(|| lower(&expr, &schema))
-                        .map_or(Transformed::no(expr), Transformed::yes))
-                })?;
-                Ok(rewritten.update_data(|expr| name.restore(expr)))
-            })
-        })
-        .data()
+        let rewrite = |expr: Expr, schema: &DFSchema| {
+            checked(&expr, schema).or_else(|| lower(&expr, schema)).map_or(Transformed::no(expr), Transformed::yes)
+        };
+        plan.transform_up_with_subqueries(|plan| rewrite_expressions(plan, rewrite)).data()
     }
+}
+
+/// Rewrites one node's expressions from the inside out, keeping the names of its columns.
+pub(super) fn rewrite_expressions(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Transformed<Expr>,
+) -> Result<Transformed<LogicalPlan>> {
+    let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+    plan.map_expressions(|expr| {
+        let name = names.save(&expr);
+        Ok(expr.transform_up(|expr| Ok(rewrite(expr, &schema)))?.update_data(|expr| name.restore(expr)))
+    })
 }
 
 fn checked(expr: &Expr, schema: &DFSchema) -> Option<Expr> {

@@ -6,6 +6,7 @@ use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Decimal128Type, Schema, SchemaRef};
 
 use super::query::Streamed;
+use super::statement::SELECTED_PARTITION_KEY;
 use super::{Cores, InputTable, Parsed, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::Project;
@@ -35,6 +36,7 @@ impl Project {
                 self.tables.iter().filter(|table| table.sink().is_none()).map(|table| format!("'{}'", table.name));
             parsed = Parsed::new(&format!("SELECT unnest([{}]) AS table_name", names.collect::<Vec<_>>().join(", ")))?;
         }
+        parsed.set_partition_key_apart();
         let (mut inputs, mut feeds) = (Vec::new(), Vec::new());
         for table in parsed.tables.iter().filter_map(|name| Some(&self.tables[self.find(name).ok()?])) {
             let snapshot = Snapshot::open(&*self.store, table.folder())?;
@@ -71,7 +73,14 @@ impl Project {
         let shown: Vec<_> =
             (0..query.names.len()).filter(|at| !starred.contains(at) || query.names[*at] != PARTITION_KEY).collect();
         let field = |at: &usize| {
-            query.optimised.schema().field(*at).as_ref().clone().with_name(&query.names[*at]).with_nullable(true)
+            query
+                .optimised
+                .schema()
+                .field(*at)
+                .as_ref()
+                .clone()
+                .with_name(query.names[*at].replace(SELECTED_PARTITION_KEY, PARTITION_KEY))
+                .with_nullable(true)
         };
         let schema = Arc::new(Schema::new(shown.iter().map(field).collect::<Vec<_>>()));
         Ok(Rows { schema, shown, batches: query.run(feeds, Cores(options.jobs.get()))?.batches })

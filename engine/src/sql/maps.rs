@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 };
 
 use crate::time::{Calendar, DAY, Every, FARTHEST, HOUR, MINUTE, SECOND, Span, Zone, floor};
+use crate::values::parse_instant;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Map {
@@ -181,6 +182,13 @@ pub(super) fn lower(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
         _ => return None,
     };
     let from = inner.get_type(schema).ok()?;
+    // Arrow's parser wants seconds, and refuses a time in a repeated hour.
+    if let (Expr::Cast(_), Expr::Literal(text, _), Timestamp(TimeUnit::Microsecond, Some(zone))) = (expr, inner, &to)
+        && let Some(Some(text)) = text.try_as_str()
+    {
+        let instant = parse_instant(text, &zone_of(zone)?)?;
+        return Some(Expr::Literal(ScalarValue::TimestampMicrosecond(Some(instant), Some(zone.clone())), None));
+    }
     let maps = match (expr, &from, &to) {
         (Expr::ScalarFunction(call), Timestamp(_, zone), _) => {
             let Expr::Literal(unit, _) = &call.args[0] else { return None };
@@ -284,7 +292,7 @@ mod tests {
         ];
         for (name, change) in changes {
             let zone = Zone::parse(name).expect("a zone");
-            let change = crate::values::parse_instant(change, &zone).expect("a time");
+            let change = parse_instant(change, &zone).expect("a time");
             let calendar = |every| Calendar::new(every, zone.clone());
             let maps = [
                 Map::Truncate(calendar(Every::Hour)),

@@ -3,6 +3,7 @@
 mod aggregates;
 mod dialect;
 mod exact;
+mod floats;
 mod interactive;
 mod lineage;
 mod maps;

@@ -24,6 +24,8 @@ enum Step {
     Image(Map),
     /// Takes in the rows that share a window partition with the range.
     Widen(Route),
+    /// Crosses a join to rows that only add to the other side's.
+    Lookup,
 }
 
 impl Route {
@@ -42,6 +44,7 @@ impl Route {
             Step::Preimage(map) => map.preimage(range),
             Step::Image(map) => map.image(range),
             Step::Widen(route) => route.follow(range),
+            Step::Lookup => range,
         })
     }
 
@@ -51,6 +54,7 @@ impl Route {
             Step::Preimage(map) => map.image(range),
             Step::Image(map) => map.preimage(range),
             Step::Widen(_) => range,
+            Step::Lookup => Span::EMPTY,
         })
     }
 }
@@ -178,7 +182,9 @@ fn at_join(join: &Join, demand: Demand, filters: &[&Expr]) -> [Demanded; 2] {
             let other = pairs.iter().find_map(|pair| {
                 let (to_column, to_key) = relate(inputs[side], column, pair[side])?;
                 let (inner, to_other_key) = peel(pair[1 - side], inputs[1 - side].schema());
-                let route = demand.route.clone().back_through(&to_column).through(&to_key).back_through(&to_other_key);
+                let mut route =
+                    demand.route.clone().back_through(&to_column).through(&to_key).back_through(&to_other_key);
+                route.0.push(Step::Lookup);
                 Some(on(column_index(inner, inputs[1 - side].schema())?, route))
             });
             let mut sides = [Ok(on(column, demand.route)), other.ok_or(UNLINKED)];

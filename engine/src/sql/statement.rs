@@ -18,6 +18,8 @@ use crate::time::{Field, Span, Zone};
 
 /// Longer statements are refused, because planning time and stack depth grow with them.
 const MAX_TOKENS: usize = 100_000;
+/// No column of a planned query has this name, because theirs are in lower case.
+pub(super) const SELECTED_PARTITION_KEY: &str = "PARTITION_KEY";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Parsed {
@@ -72,15 +74,35 @@ impl Parsed {
         self.words.iter().any(|token| matches!(token, Token::Word(word) if word.value == PARTITION_KEY))
     }
 
+    /// Renames a selected `partition_key` for planning, where a `*` beside it would clash with it.
+    pub fn set_partition_key_apart(&mut self) {
+        if let Statement::Statement(statement) = &mut self.statement
+            && let ast::Statement::Query(query) = &mut **statement
+            && let SetExpr::Select(select) = &mut *query.body
+            && select.projection.iter().any(is_wildcard)
+        {
+            for item in &mut select.projection {
+                if let SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) = item
+                    && name.value == PARTITION_KEY
+                {
+                    let alias = ast::Ident::with_quote('"', SELECTED_PARTITION_KEY);
+                    *item = SelectItem::ExprWithAlias { expr: ast::Expr::Identifier(name.clone()), alias };
+                }
+            }
+        }
+    }
+
     /// The places in the result, `width` columns wide, that `SELECT *` fills rather than a named item.
     pub fn wildcard_columns(&self, width: usize) -> std::ops::Range<usize> {
         let Some(SetExpr::Select(select)) = self.query().map(|query| &*query.body) else { return 0..0 };
-        let is_wildcard =
-            |item: &SelectItem| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..));
         let before = select.projection.iter().take_while(|item| !is_wildcard(item)).count();
         let after = select.projection.iter().rev().take_while(|item| !is_wildcard(item)).count();
         before..width.saturating_sub(after)
     }
+}
+
+fn is_wildcard(item: &SelectItem) -> bool {
+    matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..))
 }
 
 #[derive(Default)]

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use parking_lot::Mutex;
+use url::Url;
 
 use super::{Blob, Store};
 use crate::error::{Error, Result};
@@ -170,9 +171,12 @@ impl Store for Disk {
         }
     }
 
-    fn objects(&self) -> Result<Arc<dyn ObjectStore>> {
-        let store = LocalFileSystem::new_with_prefix(&self.root);
-        Ok(Arc::new(store.map_err(|error| Error::io("cannot open the warehouse", error))?))
+    fn objects(&self) -> Result<(Arc<dyn ObjectStore>, Url)> {
+        let url = |root| Url::from_directory_path(root).map_err(|()| ErrorKind::InvalidFilename.into());
+        Ok((
+            Arc::new(LocalFileSystem::new()),
+            self.root.canonicalize().and_then(url).map_err(self.failure("open", ""))?,
+        ))
     }
 
     fn describe(&self, path: &str) -> String {

@@ -11,6 +11,7 @@ pub use disk::Disk;
 use object_store::ObjectStore;
 pub use objects::Objects;
 use tokio::runtime::Runtime;
+use url::Url;
 
 use crate::error::{Error, Result};
 
@@ -44,8 +45,8 @@ pub trait Store: Send + Sync {
     /// Removes a file if it exists.
     fn delete(&self, path: &str) -> Result<()>;
 
-    /// The same files for the Delta library: a store whose root is the warehouse.
-    fn objects(&self) -> Result<Arc<dyn ObjectStore>>;
+    /// The same files for the Delta library: a store, and the warehouse's URL in it.
+    fn objects(&self) -> Result<(Arc<dyn ObjectStore>, Url)>;
 
     /// The name of a file in messages.
     fn describe(&self, path: &str) -> String;

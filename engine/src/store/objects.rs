@@ -64,8 +64,8 @@ impl Store for Objects {
         })
     }
 
-    fn objects(&self) -> Result<Arc<dyn ObjectStore>> {
-        Ok(self.0.clone())
+    fn objects(&self) -> Result<(Arc<dyn ObjectStore>, url::Url)> {
+        Ok((self.0.clone(), url::Url::parse("memory:///").map_err(|error| Error::io("cannot name the store", error))?))
     }
 
     fn describe(&self, path: &str) -> String {

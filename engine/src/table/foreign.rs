@@ -11,6 +11,7 @@ use deltalake_core::logstore::{StorageConfig, default_logstore};
 use deltalake_core::{DeltaTable, DeltaTableError};
 use object_store::ObjectStore;
 use object_store::prefix::PrefixStore;
+use url::Url;
 
 use super::delta::APP_ID;
 use super::{DataFile, Digest, PARTITION_KEY, Receipt, Shape, Snapshot};
@@ -26,9 +27,9 @@ struct Replayed {
     partitions: BTreeMap<String, (Vec<DataFile>, u64)>,
 }
 
-async fn replay(objects: Arc<dyn ObjectStore>, folder: &str) -> Result<Replayed, DeltaTableError> {
-    let url = url::Url::parse(&format!("memory:///{folder}/")).map_err(DeltaTableError::generic)?;
-    let prefixed = Arc::new(PrefixStore::new(objects.clone(), folder));
+async fn replay((objects, warehouse): (Arc<dyn ObjectStore>, Url), folder: &str) -> Result<Replayed, DeltaTableError> {
+    let url = warehouse.join(&format!("{folder}/")).map_err(DeltaTableError::generic)?;
+    let prefixed = Arc::new(PrefixStore::new(objects.clone(), object_store::path::Path::from_url_path(url.path())?));
     let mut table = DeltaTable::new(default_logstore(prefixed, objects, &url, &StorageConfig::default()));
     table.load().await?;
     let state = table.snapshot()?;
