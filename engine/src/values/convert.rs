@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray, StringViewBuilder, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray, new_null_array};
 use arrow::datatypes::{
     ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
     Int64Type, TimestampMicrosecondType,
@@ -15,7 +15,7 @@ use chrono::format::Item;
 
 use super::datetime::{Moment, TimeReader, Unreadable};
 use super::evidence::EXACT_IN_DOUBLE;
-use super::number::{Number, from_decimal_comma, plain_decimal, plain_integer};
+use super::number::{Number, eight_digits, from_decimal_comma, plain_decimal, plain_integer, short_decimal};
 use super::{Cell, Cells, Evidence, Type};
 use crate::error::{Error, quote};
 use crate::time::{DAY, Zone};
@@ -239,11 +239,13 @@ impl Reader<'_> {
     }
 
     fn integers<T: ArrowPrimitiveType<Native: TryFrom<i64> + TryFrom<i128>>>(&mut self) -> Result<ArrayRef, Misfit> {
-        let spelling = self.spelling;
+        let (spelling, cells) = (self.spelling, self.cells);
         let (mut sizes, mut any) = (0, false);
         let array = self.primitives::<T>(
             |text, cell| {
-                let value = plain_integer(text).filter(|_| !cell.is_string())?;
+                let short = cells.word(cell).and_then(eight_digits).filter(|_| (text[0] != b'0') | (text.len() == 1));
+                let value =
+                    short.map(|value| value as i64).or_else(|| plain_integer(text)).filter(|_| !cell.is_string())?;
                 (sizes, any) = (value.unsigned_abs().max(sizes), true);
                 value.try_into().ok()
             },
@@ -265,12 +267,14 @@ impl Reader<'_> {
         usual: impl Fn(i64, usize) -> Option<T::Native>,
         general: impl Fn(&str) -> Result<T::Native, Unreadable>,
     ) -> Result<ArrayRef, Misfit> {
-        let spelling = self.spelling;
+        let (spelling, cells) = (self.spelling, self.cells);
         let point = if spelling.decimal_comma { b',' } else { b'.' };
         let (mut any, mut fractional, mut respelled) = (false, false, false);
         let array = self.primitives::<T>(
             |text, cell| {
-                let (digits, scale) = plain_decimal(text, point).filter(|_| text.len() <= 15 && !cell.is_string())?;
+                let short = cells.word(cell).filter(|_| text[0] > b'0').and_then(|word| short_decimal(word, point));
+                let (digits, scale) =
+                    short.or_else(|| plain_decimal(text, point)).filter(|_| text.len() <= 15 && !cell.is_string())?;
                 any = true;
                 fractional |= scale > 0;
                 respelled |= scale > 0 && (text.last() == Some(&b'0') || point == b',');
@@ -358,14 +362,44 @@ impl Reader<'_> {
 
     fn texts(&mut self) -> ArrayRef {
         examine(self.cells, false, self.spelling, self.evidence);
-        let mut builder = StringViewBuilder::with_capacity(self.cells.cells.len());
-        for cell in self.cells.cells {
-            if cell.is_null() {
-                builder.append_null();
-            } else {
-                builder.append_value(&self.cells.text[cell.range()]);
+        Arc::new(self.cells.to_array())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::util::display::array_value_to_string;
+
+    use super::*;
+    use crate::values::CellKind;
+
+    /// Spaces around a value send it to the general reader, and the tight loops must agree with that.
+    #[test]
+    fn the_usual_and_the_general_readers_agree() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let spelling = Spelling::plain(Zone::utc());
+        for _ in 0..100_000 {
+            let (ty, mut value) = match random.u8(..4) {
+                0 => (Type::BigInt, (random.i64(..) >> random.u8(..64)).to_string()),
+                1 => (
+                    Type::Decimal(12, 3),
+                    format!("{:.*}", random.usize(..5), f64::from(random.i32(..) >> random.u8(..32)) / 77.0),
+                ),
+                2 => (Type::Double, format!("{:.*}", random.usize(..9), random.f64() * 1000.0)),
+                _ => (Type::Timestamp, Zone::utc().show(random.i64(0..1 << 51) / POWERS[random.usize(..7)] * 1000)),
+            };
+            if random.bool() {
+                let at = random.usize(..value.len());
+                value.replace_range(at..=at, ["0", ".", "-", ":", "/", "9", "é", "00"][random.usize(..8)]);
             }
+            let read = |value: &str| {
+                let text = format!("12345678{value}");
+                let cells = Cells { text: &text, cells: &[Cell::new(CellKind::Bare, 8, value.len())] };
+                let mut evidence = Evidence::default();
+                let array = convert(cells, &ty, &spelling, &mut evidence).ok()?;
+                Some((array_value_to_string(&array, 0).ok(), evidence.ty, evidence.beyond_double))
+            };
+            assert_eq!(read(&value), read(&format!(" {value}")), "{value} as {ty}");
         }
-        Arc::new(builder.finish())
     }
 }

@@ -3,7 +3,7 @@
 use chrono::format::{Item, Parsed};
 use chrono::{NaiveDate, NaiveTime, Timelike};
 
-use super::number::append_digits;
+use super::number::{append_digits, eight_digits};
 use crate::time::{DAY, HOUR, MINUTE, SECOND, Zone, floor, micros};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,7 +73,7 @@ impl<'a> TimeReader<'a> {
     }
 
     /// The spellings that mark an undeclared column as a time: the source's own format, and ISO.
-    #[inline]
+    #[inline(always)]
     pub fn certain(&mut self, text: &[u8]) -> Result<Moment, Unreadable> {
         match self.format.and_then(|format| formatted(std::str::from_utf8(text).ok()?.trim(), format)) {
             Some(moment) => moment,
@@ -98,7 +98,9 @@ impl<'a> TimeReader<'a> {
         }
         match rest {
             [] => Ok(Moment::Date(self.last_date.1)),
-            [b'T' | b' ' | b't', time @ ..] => clock(self.last_date.1, time),
+            [b'T' | b' ' | b't', time @ ..] => {
+                usual_clock(self.last_date.1, time).map_or_else(|| clock(self.last_date.1, time), Ok)
+            }
             _ => Err(Unreadable::NotATime),
         }
     }
@@ -122,8 +124,23 @@ fn pair(text: &[u8], limit: i64) -> Option<(i64, &[u8])> {
     (value < limit).then_some((value, rest))
 }
 
-/// `HH[:MM[:SS[.ffffff]]]` and a zone, on `date`.
+/// `HH:MM:SS`, then three or six more digits or none, then `Z` or nothing.
 #[inline]
+fn usual_clock(date: i64, text: &[u8]) -> Option<Moment> {
+    let (text, is_utc) = text.strip_suffix(b"Z").map_or((text, false), |text| (text, true));
+    let (&[h, hh, b':', m, mm, b':', s, ss], rest) = text.split_first_chunk()? else { return None };
+    let micros = match *rest {
+        [] => 0,
+        [b'.', a, b, c] => eight_digits(u64::from_le_bytes([b'0', b'0', a, b, c, b'0', b'0', b'0']))?,
+        [b'.', a, b, c, d, e, f] => eight_digits(u64::from_le_bytes([b'0', b'0', a, b, c, d, e, f]))?,
+        _ => return None,
+    };
+    let [hour, minute, second] = [pair(&[h, hh], 24)?.0, pair(&[m, mm], 60)?.0, pair(&[s, ss], 60)?.0];
+    let wall = date + hour * HOUR + minute * MINUTE + second * SECOND + micros as i64;
+    Some(if is_utc { Moment::Instant(wall) } else { Moment::Wall(wall) })
+}
+
+/// `HH[:MM[:SS[.ffffff]]]` and a zone, on `date`.
 fn clock(date: i64, text: &[u8]) -> Result<Moment, Unreadable> {
     let (hour, mut rest) = pair(text, 24).ok_or(Unreadable::NotATime)?;
     let mut wall = date + hour * HOUR;

@@ -5,6 +5,38 @@ use std::borrow::Cow;
 use super::evidence::EXACT_IN_DOUBLE;
 use super::{Evidence, Type};
 
+const ONES: u64 = u64::from_le_bytes([1; 8]);
+pub(super) const ZEROS: u64 = ONES * b'0' as u64;
+
+/// The value of a little-endian word of eight digits. Lengths vary at random in most columns, so
+/// this is several times faster than a loop whose end is mispredicted.
+#[inline]
+pub(super) fn eight_digits(word: u64) -> Option<u64> {
+    let digits = word.wrapping_sub(ZEROS);
+    if (digits | word.wrapping_add(ONES * (0x7f - b'9') as u64)) & (ONES * 0x80) != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours * 10_000 + (fours >> 32)) & 0xffff_ffff)
+}
+
+/// `plain_decimal` for a positive number that `word` holds whole, and that starts with no zero.
+#[inline]
+pub(super) fn short_decimal(word: u64, point: u8) -> Option<(i64, usize)> {
+    let differences = word ^ (ONES * u64::from(point));
+    let bit = (differences.wrapping_sub(ONES) & !differences & (ONES * 0x80)).trailing_zeros();
+    match bit / 8 {
+        8 => Some((eight_digits(word)? as i64, 0)),
+        7 => None,
+        at => {
+            let before = (1 << (8 * at)) - 1;
+            let joined = (word & before) << 8 | u64::from(b'0') | word & (!before << 8);
+            Some((eight_digits(joined)? as i64, 7 - at as usize))
+        }
+    }
+}
+
 /// An integer of up to 18 digits, spelled as it prints: no sign but `-`, no leading zero.
 #[inline]
 pub(super) fn plain_integer(text: &[u8]) -> Option<i64> {
