@@ -54,8 +54,18 @@ def main() -> None:
         run()
         assert run().count("up to date") == MODELS + 1
         ours = median_seconds(run)
-        theirs = median_seconds(lambda: [DeltaTable(project / "warehouse" / f"m{n}") for n in range(MODELS)])
-        print(f"spanwise run {ours:.3f} s, deltalake open {theirs:.3f} s: {ours / theirs:.2f} of its time")
+        print(f"spanwise run, as a process: {ours:.3f} s")
+        tables = [str(project / "warehouse" / f"m{n}") for n in range(MODELS)]
+        script = "import sys, deltalake; [deltalake.DeltaTable(table) for table in sys.argv[1:]]"
+        # The constructor alone reads no file list; that happens on first use.
+        peers: dict[str, Callable[[], object]] = {
+            "opened with their file lists, in this process": lambda: [DeltaTable(t).file_uris() for t in tables],
+            "constructors alone, as a process": lambda: subprocess.check_call([sys.executable, "-c", script, *tables]),
+            "constructors alone, in this process": lambda: [DeltaTable(t) for t in tables],
+        }
+        for name, peer in peers.items():
+            theirs = median_seconds(peer)
+            print(f"deltalake, {name}: {theirs:.3f} s; the run takes {ours / theirs:.2f} of that")
 
 
 if __name__ == "__main__":

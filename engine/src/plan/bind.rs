@@ -16,7 +16,9 @@ impl Graph<'_> {
     pub(super) fn bind(&mut self) -> Result<()> {
         for index in 0..self.nodes.len() {
             let table = self.nodes[index].table;
-            if let Some(role) = table.model() {
+            if self.nodes[index].dormant {
+                continue;
+            } else if let Some(role) = table.model() {
                 let columns_of = |input: usize| {
                     Some(&self.nodes[input]).filter(|node| node.unbound.is_none()).map(|node| node.columns.clone())
                 };

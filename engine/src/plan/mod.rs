@@ -9,6 +9,7 @@ mod decide;
 mod explain;
 mod open;
 mod request;
+mod seal;
 mod select;
 mod state;
 mod status;
@@ -44,6 +45,8 @@ pub(crate) struct Node<'a> {
     pub stored: Snapshot,
     /// Whether the request may touch it.
     pub involved: bool,
+    /// A model whose seal shows that it has nothing to do. It has no slots.
+    pub dormant: bool,
     /// The columns that it will have, as far as they are known.
     pub columns: Vec<Column>,
     pub model: Option<Arc<BoundModel>>,
@@ -53,6 +56,8 @@ pub(crate) struct Node<'a> {
     pub extent: Span,
     /// Whether its source can tell what changed.
     pub listed: bool,
+    /// The time whose spans a source fetches again on each run.
+    pub lookback: Span,
     /// A failure of the table as a whole.
     pub error: Option<Error>,
     /// In order of time.

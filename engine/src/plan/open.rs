@@ -17,7 +17,30 @@ use crate::values::{Column, find_column};
 const MAX_SPANS: usize = 2_000_000;
 
 impl<'a> Graph<'a> {
+    /// The whole graph, with a slot for every span.
     pub fn open(project: &'a Project, request: &'a Request, options: &'a Options) -> Result<Self> {
+        Self::open_sources(project, request, options)?.load_receipts()
+    }
+
+    /// The graph without the slots of models that have nothing to do.
+    pub fn open_to_run(project: &'a Project, request: &'a Request, options: &'a Options) -> Result<Self> {
+        let mut graph = Self::open_sources(project, request, options)?;
+        if !request.rebuild && request.spans.is_empty() {
+            graph.find_dormant();
+        }
+        graph.load_receipts()
+    }
+
+    fn load_receipts(mut self) -> Result<Self> {
+        let store = &*self.project.store;
+        self.nodes
+            .par_iter_mut()
+            .filter(|node| node.involved && !node.dormant)
+            .try_for_each(|node| node.stored.load(store))?;
+        Ok(self)
+    }
+
+    fn open_sources(project: &'a Project, request: &'a Request, options: &'a Options) -> Result<Self> {
         let open = |(table, involved): (&'a Table, bool)| {
             let list = || {
                 table
@@ -25,12 +48,15 @@ impl<'a> Graph<'a> {
                     .filter(|_| involved)
                     .map(|source| source.connector.list(due_range(table, declared(table), options.now)))
             };
-            let (stored, listing) = rayon::join(|| Snapshot::open(&*project.store, table.folder()), list);
+            let open = if table.source().is_some() { Snapshot::open } else { Snapshot::open_root };
+            let (stored, listing) = rayon::join(|| open(&*project.store, table.folder()), list);
             let (columns, model, unbound, error, slots) = Default::default();
             let mut node = Node {
                 table,
                 stored: stored?,
                 involved,
+                dormant: false,
+                lookback: Span::EMPTY,
                 columns,
                 model,
                 unbound,
@@ -71,7 +97,7 @@ fn declared(table: &Table) -> Span {
 }
 
 /// The part of `extent` that a run at `now` builds.
-fn due_range(table: &Table, extent: Span, now: i64) -> Span {
+pub(super) fn due_range(table: &Table, extent: Span, now: i64) -> Span {
     if table.calendar().is_whole() {
         return Span::ALL;
     }
@@ -133,6 +159,10 @@ impl Node<'_> {
             pieces.keys().next().copied().into_iter().chain((!history.is_empty()).then_some(history.start)).min();
         let extent = Span::new(table.start.or(first_seen).unwrap_or(i64::MAX), table.end.unwrap_or(i64::MAX));
         self.lay_out(extent, now)?;
+        let closed = self.slots.iter().rev().filter(|slot| slot.due && slot.span.end <= now);
+        self.lookback = closed
+            .take(table.source().map_or(0, |source| source.lookback))
+            .fold(Span::EMPTY, |hull, slot| hull.hull(slot.span));
         // Stored rows stay part of the history, whatever `start` and `through` have become.
         self.extent = extent.hull(history);
         for slot in &mut self.slots {

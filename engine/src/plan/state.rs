@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::decide::{self, Loss, Reason};
 use super::{Graph, Node, Read, SlotId, State};
-use crate::project::SourceRole;
 use crate::run::Ledger;
 use crate::table::{Digest, InputRead};
 use crate::time::Span;
@@ -61,11 +60,6 @@ impl Graph<'_> {
             let node = &self.nodes[index];
             let table = node.table;
             let mut summaries = vec![Summary::default(); table.inputs.len()];
-            let closed = node
-                .slots
-                .iter()
-                .rposition(|slot| slot.due && slot.span.end <= self.options.now)
-                .map_or(0, |last| last + 1);
             for slot in 0..node.slots.len() {
                 let id = (index, slot);
                 let (node, own) = (&self.nodes[index], &self.nodes[index].slots[slot]);
@@ -73,23 +67,20 @@ impl Graph<'_> {
                     _ if !own.wanted => State::Idle,
                     (Some(error), _) => State::Failed(error.clone()),
                     _ if node.error.is_some() => State::Blocked,
-                    (_, Some(source)) => self.decide_source(
-                        id,
-                        source,
-                        (closed.saturating_sub(source.lookback)..closed).contains(&slot),
-                        ledger,
-                    ),
+                    (_, Some(_)) => self.decide_source(id, !ledger.has_built(index, own.span)),
                     (_, None) => self.decide_derived(id, &mut summaries, ledger),
                 };
             }
         }
     }
 
-    fn decide_source(&self, (index, slot): SlotId, source: &SourceRole, looked_back: bool, ledger: &Ledger) -> State {
-        let (node, request) = (&self.nodes[index], self.request);
-        let slot = &node.slots[slot];
-        let again = !ledger.has_built(index, slot.span);
-        let loss = Loss { expected: source.drop_vanished, allowed: request.allow_loss };
+    /// `again` is whether this run has yet to build the span.
+    pub(super) fn decide_source(&self, (index, slot): SlotId, again: bool) -> State {
+        let (node, slot) = (&self.nodes[index], &self.nodes[index].slots[slot]);
+        let loss = Loss {
+            expected: node.table.source().is_some_and(|source| source.drop_vanished),
+            allowed: self.request.allow_loss,
+        };
         let reason = match &slot.receipt {
             None if node.is_relaid() => Ok(Some(Reason::Resplit)),
             None => Ok(Some(Reason::Missing)),
@@ -97,8 +88,12 @@ impl Graph<'_> {
                 decide::listed(receipt, node.table.fingerprint, &slot.pieces, slot.forced && again, loss)
             }
             // What cannot list its changes and has no spans can only be fetched each time.
-            Some(receipt) => Ok(decide::fetched(receipt, slot.forced, looked_back || node.table.calendar().is_whole())
-                .filter(|_| again)),
+            Some(receipt) => Ok(decide::fetched(
+                receipt,
+                slot.forced,
+                node.lookback.covers(slot.span) || node.table.calendar().is_whole(),
+            )
+            .filter(|_| again)),
         };
         match reason {
             Ok(None) => State::Fresh,

@@ -190,6 +190,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn commit(&mut self, index: usize) {
+        // After another run's commit, the stored table may hold more than this pass has seen.
+        let seal = self.graph.seal(index).filter(|_| !self.again);
         let (project, node) = (self.graph.project, &mut self.graph.nodes[index]);
         let (table, relaid) = (node.table, node.is_relaid());
         let mut columns = node.columns.clone();
@@ -220,6 +222,7 @@ impl<'a> Pass<'a> {
             layout: table.layout.clone(),
             columns: columns.clone(),
             origin: table.origin(),
+            seal: seal.filter(|_| !outdated),
             changes,
         };
         let swapped = table

@@ -80,7 +80,7 @@ impl Project {
         let mut passes = || {
             for _ in 0..MAX_PASSES {
                 let planned = pool.install(|| {
-                    let mut graph = Graph::open(self, request, options)?;
+                    let mut graph = Graph::open_to_run(self, request, options)?;
                     if graph.resplit(&mut ledger)? {
                         return Ok(None);
                     }

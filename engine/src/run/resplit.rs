@@ -34,7 +34,7 @@ impl Graph<'_> {
         let mut changes: BTreeMap<_, _> = node.stored.receipts.keys().map(|start| (*start, None)).collect();
         changes.extend(receipts.iter().map(|receipt| (receipt.span.start, Some(receipt.clone()))));
         let origin = node.stored.root.as_ref().map_or(0, |root| root.origin);
-        let swap = Swap { operation: "resplit", layout: table.layout.clone(), columns, origin, changes };
+        let swap = Swap { operation: "resplit", layout: table.layout.clone(), columns, origin, seal: None, changes };
         let landed = !swap.commit(&*project.store, &mut node.stored)?.overtaken;
         for receipt in receipts {
             if landed {

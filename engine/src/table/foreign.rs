@@ -60,8 +60,9 @@ pub(super) fn reconcile(store: &dyn Store, empty: Snapshot) -> Result<Snapshot> 
         return Err(refuse("was given Delta features that Spanwise does not support"));
     }
     let mut snapshot = empty.with_root(store, root_id as u64)?;
+    snapshot.load(store)?;
     let Some(root) = &mut snapshot.root else { return Ok(snapshot) };
-    root.version = live.version;
+    (root.version, root.seal) = (live.version, None);
     root.chunks.clear();
     let calendar = &root.layout.calendar;
     let mut partitions: BTreeMap<_, _> = snapshot.receipts.values().map(|r| (r.span, Default::default())).collect();

@@ -15,7 +15,7 @@ pub(crate) use digest::Digest;
 pub(crate) use failures::Failures;
 pub(crate) use reader::{Batches, Feed, Part, instants};
 pub(crate) use receipt::{DataFile, InputRead, Receipt, Shape};
-pub(crate) use snapshot::Snapshot;
+pub(crate) use snapshot::{Seal, Snapshot, content_hash};
 pub(crate) use swap::Swap;
 pub(crate) use writer::{PartitionWriter, Written, discard};
 

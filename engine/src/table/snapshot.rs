@@ -11,11 +11,13 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Receipt, Shape, delta, foreign, unique_id};
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::Layout;
 use crate::store::Store;
+use crate::time::Span;
 use crate::values::Column;
 
 pub(super) const FORMAT: u32 = 1;
@@ -30,6 +32,8 @@ pub(crate) struct Snapshot {
     pub root: Option<Root>,
     /// By the start of their span.
     pub receipts: Receipts,
+    /// Whether `receipts` have been read.
+    pub(super) loaded: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,8 +46,29 @@ pub(crate) struct Root {
     pub columns: Vec<Column>,
     /// A hash of where a source's rows came from.
     pub origin: u64,
+    /// The `content_hash` of the receipts.
+    pub content: u64,
+    pub seal: Option<Seal>,
     /// The file of each chunk, by the chunk's number.
     pub(super) chunks: BTreeMap<i64, u64>,
+}
+
+/// Says that a model had nothing left to do, for as long as `hash` comes out the same.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Seal {
+    pub extent: Span,
+    pub hash: u64,
+}
+
+/// Changes when any span's rows do.
+pub(crate) fn content_hash<'a>(receipts: impl Iterator<Item = &'a Arc<Receipt>>) -> u64 {
+    let hashes = receipts.map(|receipt| {
+        xxh3_64_with_seed(
+            &receipt.digest.sum.to_le_bytes(),
+            receipt.span.start as u64 ^ receipt.digest.rows.rotate_right(20),
+        )
+    });
+    hashes.fold(0, u64::wrapping_add)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +87,13 @@ impl Root {
 
 impl Snapshot {
     pub fn open(store: &dyn Store, folder: String) -> Result<Self> {
-        let empty = Self { folder, root: None, receipts: Receipts::new() };
+        let mut snapshot = Self::open_root(store, folder)?;
+        snapshot.load(store).map(|()| snapshot)
+    }
+
+    /// Leaves the receipts to `load`.
+    pub fn open_root(store: &dyn Store, folder: String) -> Result<Self> {
+        let empty = Self { folder, root: None, receipts: Receipts::new(), loaded: false };
         let Some(version) = delta::latest_version(store, &empty.folder)? else { return Ok(empty) };
         match delta::root_named_by(store, &empty.folder, version)? {
             Some(id) => empty.with_root(store, id),
@@ -86,12 +117,18 @@ impl Snapshot {
             .at(store.describe(&path))
             .hint("upgrade Spanwise"));
         }
-        let root: Root = decode(store, &path, &bytes)?;
-        let chunks: Vec<_> =
-            root.chunks.par_iter().map(|(_, id)| self.read_chunk(store, *id)).collect::<Result<_>>()?;
-        self.receipts = chunks.into_iter().flatten().map(|receipt| (receipt.span.start, receipt)).collect();
-        self.root = Some(root);
+        self.root = Some(decode(store, &path, &bytes)?);
         Ok(self)
+    }
+
+    pub fn load(&mut self, store: &dyn Store) -> Result<()> {
+        if let Some(root) = self.root.as_ref().filter(|_| !self.loaded) {
+            let chunks: Vec<_> =
+                root.chunks.par_iter().map(|(_, id)| self.read_chunk(store, *id)).collect::<Result<_>>()?;
+            self.receipts = chunks.into_iter().flatten().map(|receipt| (receipt.span.start, receipt)).collect();
+        }
+        self.loaded = true;
+        Ok(())
     }
 
     fn read_chunk(&self, store: &dyn Store, id: u64) -> Result<Vec<Arc<Receipt>>> {

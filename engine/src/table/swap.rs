@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::delta::{self, Entry};
 use super::snapshot::{FORMAT, Root};
-use super::{Receipt, Snapshot};
+use super::{Receipt, Seal, Snapshot, content_hash};
 use crate::error::Result;
 use crate::project::Layout;
 use crate::store::Store;
@@ -21,6 +21,7 @@ pub(crate) struct Swap {
     pub layout: Layout,
     pub columns: Vec<Column>,
     pub origin: u64,
+    pub seal: Option<Seal>,
     /// By span start: the new receipt, or `None` to remove the partition.
     pub changes: BTreeMap<i64, Option<Arc<Receipt>>>,
 }
@@ -52,7 +53,7 @@ impl Swap {
                 let untouched = rebases && snapshot.receipts.get(start) == newer.receipts.get(start);
                 untouched || !outcome.lost.insert(*start)
             });
-            outcome.overtaken = true;
+            (outcome.overtaken, self.seal) = (true, None);
             *snapshot = newer;
             if self.changes.is_empty() {
                 return Ok(outcome);
@@ -77,6 +78,8 @@ impl Swap {
             layout: self.layout.clone(),
             columns: self.columns.clone(),
             origin: self.origin,
+            content: 0,
+            seal: self.seal,
             chunks: old.filter(|old| old.layout == self.layout).map(|old| old.chunks.clone()).unwrap_or_default(),
         };
         let mut receipts = base.receipts.clone();
@@ -87,6 +90,7 @@ impl Swap {
                 None => receipts.remove(start),
             };
         }
+        root.content = content_hash(receipts.values());
         let mut unwritten: BTreeMap<i64, Vec<_>> = BTreeMap::new();
         for (start, receipt) in receipts.iter().filter(|(start, _)| !root.chunks.contains_key(&root.chunk_of(**start)))
         {
@@ -111,7 +115,7 @@ impl Swap {
         if created.is_err() {
             store.sync()?;
         }
-        Ok(Some(Snapshot { folder: base.folder.clone(), root: Some(root), receipts }))
+        Ok(Some(Snapshot { folder: base.folder.clone(), root: Some(root), receipts, loaded: true }))
     }
 
     fn entry(&self, base: &Snapshot, root: &Root, root_id: u64) -> Result<Vec<u8>> {
