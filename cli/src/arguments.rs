@@ -55,6 +55,9 @@ pub struct Global {
     /// How many cores to use [default: all]
     #[arg(long, short, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
+    /// How much memory to plan buffers for, such as 512MB [default: 1GB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
+    pub memory: Option<usize>,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -106,6 +109,20 @@ impl Global {
             options.now = parse_instant(now, project.zone()).ok_or_else(invalid)?;
         }
         options.jobs = self.jobs.and_then(|jobs| NonZeroUsize::new(jobs.into())).unwrap_or(options.jobs);
+        options.memory = self.memory.unwrap_or(options.memory);
         Ok((project, options))
     }
+}
+
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let unit = match &*unit.to_lowercase() {
+        "m" | "mb" => 1e6,
+        "mib" => f64::from(1 << 20),
+        "g" | "gb" => 1e9,
+        "gib" => f64::from(1 << 30),
+        _ => 0.0,
+    };
+    let bytes = number.trim().parse::<f64>().map(|number| number * unit).ok().filter(|bytes| *bytes >= 1e6);
+    bytes.map(|bytes| bytes as usize).ok_or("expected a size such as 512MB or 4GiB")
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::project::Settings;
+use crate::store::Blob;
 use crate::time::{Calendar, Span};
 use crate::values::Cells;
 
@@ -21,6 +22,9 @@ pub struct Piece {
     /// Changes whenever the content does.
     pub version: String,
     pub bytes: u64,
+    /// When it was last modified, for pieces that are listed without a span.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrived: Option<i64>,
 }
 
 /// What a source can tell without reading any rows.
@@ -29,6 +33,8 @@ pub enum Listing {
     Unknown,
     /// The pieces of each span that has any, by the span's start, in a stable order.
     Pieces(BTreeMap<i64, Vec<Piece>>),
+    /// Every piece, whichever spans it has rows in.
+    Loose(Vec<Piece>),
     /// No piece for any span. This is the error, unless the same origin had pieces before.
     Nothing(Error),
 }
@@ -36,6 +42,26 @@ pub enum Listing {
 pub trait Source: Send + Sync {
     /// Lists the pieces of the spans in `range`, which may have no start.
     fn list(&self, range: Span) -> Result<Listing>;
+
+    /// Whether it cannot tell a piece's span, so that its pieces are read whole and split.
+    fn is_loose(&self) -> bool {
+        false
+    }
+
+    /// Lists every piece. It is also called once a change of calendar has parted pieces from spans.
+    fn list_all(&self) -> Result<Listing> {
+        Ok(Listing::Unknown)
+    }
+
+    /// Opens a Parquet piece, to be read in place.
+    fn open(&self, _: &Piece) -> Result<Blob> {
+        Err(Error::project("this type of source cannot be read in place"))
+    }
+
+    /// Columns that have one value for all of a piece's rows, as text; empty for NULL.
+    fn constants(&self, _: &Piece) -> Vec<(String, String)> {
+        Vec::new()
+    }
 
     /// Gets hold of one span's input.
     fn fetch(&self, span: Span, pieces: &[Piece]) -> Result<Box<dyn Input>>;
@@ -69,6 +95,9 @@ pub type Locate<'a> = &'a dyn Fn(usize) -> String;
 
 /// Takes a source's rows, a batch at a time. `Break` means that it has seen enough.
 pub trait Intake {
+    /// Gives the rows that follow these values too, in any column that they do not have themselves.
+    fn constants(&mut self, _: Vec<(String, String)>) {}
+
     /// Columns of text, with `rows` values each. The engine types them.
     fn text(&mut self, columns: &[(&str, Cells)], rows: usize, locate: Locate) -> Result<ControlFlow<()>>;
 
@@ -83,8 +112,8 @@ pub trait Sink: Send + Sync {
     /// Makes every finished delivery durable.
     fn sync(&self) -> Result<()>;
 
-    /// Whether the destination still holds what `finish` returned for a span.
-    fn holds(&self, span: Span, pieces: &[Piece]) -> bool;
+    /// What the destination has now for each span, as `finish` would have returned it.
+    fn held(&self, spans: &[Span]) -> Result<Vec<Vec<Piece>>>;
 
     /// Refuses spans that would overwrite each other.
     fn check(&self, spans: &[Span]) -> Result<()>;

@@ -91,7 +91,7 @@ impl Error {
     }
 
     /// Rewrites every text. The cause is dropped, because it cannot be rewritten.
-    pub(crate) fn map_text(mut self, edit: impl Fn(&str) -> String) -> Self {
+    pub fn map_text(mut self, edit: impl Fn(&str) -> String) -> Self {
         self.0.message = edit(&self.0.message);
         self.0.place = self.0.place.as_deref().map(&edit);
         self.0.hint = self.0.hint.as_deref().map(&edit);
@@ -145,6 +145,11 @@ impl From<DataFusionError> for Error {
                 None => inner.to_string(),
             },
             DataFusionError::ArrowError(inner, _) => inner.to_string(),
+            DataFusionError::NotImplemented(what) if what.starts_with("Physical plan does not support") => {
+                return Self::data("a subquery of this form is not supported here")
+                    .hint("write it as a join or a window")
+                    .caused_by(error);
+            }
             DataFusionError::SQL(inner, _) => inner.to_string(),
             root => root.message().into_owned(),
         };
@@ -167,8 +172,11 @@ pub(crate) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
 /// Quotes a user's value for a message: escaped, and cut if it is long.
 pub fn quote(value: &str) -> String {
     const LIMIT: usize = 80;
+    // A cut between words leaves no part of a secret that would no longer be recognised as one.
     match value.char_indices().nth(LIMIT) {
-        Some((cut, _)) => format!("{:?}…", &value[..cut]),
+        Some((cut, _)) => {
+            format!("{:?}…", value[..cut].trim_end_matches(|c: char| !c.is_whitespace() && !"\"',;<>".contains(c)))
+        }
         None => format!("{value:?}"),
     }
 }

@@ -41,6 +41,6 @@ pub mod values;
 pub use arrow;
 pub use error::{Error, ErrorKind, Result, quote};
 pub use plan::{Action, Plan, Request, SpanState, SpanStatus, Status, Step, TablePlan, TableStatus, TimeRange};
-pub use project::{Environment, Project, Setting, Settings, local_path};
+pub use project::{Environment, Project, Setting, Settings};
 pub use run::{Event, Failure, Options, Report, TableReport, TableVerdict, Verdict};
 pub use sql::{Rows, split_statements};

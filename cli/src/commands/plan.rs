@@ -15,6 +15,7 @@ pub fn run(global: &Global, arguments: super::run::Arguments) -> Result<Succeede
             let action = match step.action {
                 Action::Build => "build",
                 Action::Check => "build if its input changes:",
+                Action::Split => "split files among spans",
                 Action::Remove => "remove",
                 Action::Wait => "wait with",
                 Action::Block => "cannot build",
@@ -23,8 +24,8 @@ pub fn run(global: &Global, arguments: super::run::Arguments) -> Result<Succeede
             let reads = if step.bytes > 0 { format!(", reading {}", output::bytes(step.bytes)) } else { String::new() };
             let others = if step.spans.len() > 1 && step.action != Action::Wait { "the first: " } else { "" };
             output::line(format_args!(
-                "  {action} {}{reads}\n    {others}{}",
-                output::spans(&step.spans),
+                "  {}{reads}\n    {others}{}",
+                format!("{action} {}", output::spans(&step.spans)).trim_end(),
                 step.reason.replace('\n', "\n    ")
             ));
         }

@@ -191,9 +191,107 @@ fn secrets_reach_their_origin_and_nothing_else() {
     let script = "sed -i 's/ }}/ }}?key=${TOKEN}/' spanwise.toml; export TOKEN=s3cr3t-t0ken
         spanwise run --now 2025-01-02; for command in run status plan; do spanwise $command --now 2025-01-03; done; grep -r s3cr3t warehouse";
     let (output, _) = shell(dir.path(), script);
-    assert!(output.contains("the token ${TOKEN} is not valid") && !output.contains("s3cr3t"), "{output}");
+    assert!(output.contains("the token *** is not valid") && !output.contains("s3cr3t"), "{output}");
     assert!(api.seen.lock().iter().all(|seen| seen.authorization.as_deref() == Some("Bearer s3cr3t-t0ken")));
     assert_eq!(elsewhere.seen.lock().iter().map(|seen| seen.authorization.clone()).collect::<Vec<_>>(), [None]);
+}
+
+/// The value of a query parameter.
+fn parameter(url: &str, name: &str) -> Option<usize> {
+    url.split(['?', '&']).find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+}
+
+#[test]
+fn every_kind_of_paging_gets_all_rows() {
+    let cases = [
+        ("'page'", "page", &["page=1", "page=2", "page=3", "page=4"][..]),
+        ("{ type = 'offset', param = 'skip' }", "skip", &["skip=0", "skip=2", "skip=4", "skip=5"]),
+        ("{ type = 'cursor', next = '/meta/after' }", "cursor", &["", "cursor=2", "cursor=4"]),
+        ("'link'", "cursor", &["", "cursor=2", "cursor=4"]),
+        ("{ type = 'link', next = '/meta/url' }", "cursor", &["", "cursor=2", "cursor=4"]),
+    ];
+    for (paginate, name, queries) in cases {
+        let api = Api::start(move |url, _| {
+            let first = parameter(url, name).map_or(0, |given| if name == "page" { 2 * given - 2 } else { given });
+            let rows: Vec<_> =
+                (first..5).take(2).map(|n| json!({"t": format!("2025-01-01T0{n}:00:00"), "n": n})).collect();
+            let (after, next) = (first + 2 < 5).then(|| (first + 2, format!("?cursor={}", first + 2))).unzip();
+            let link = next.iter().map(|next| ("Link", format!("</first>; rel=\"first\", <{next}>; rel=\"next\"")));
+            (200, link.collect(), json!({"data": rows, "meta": {"after": after, "url": next}}).to_string())
+        });
+        let dir = api.project(&format!("records = '/data'\npaginate = {paginate}\nkeep_raw = 'raw/{{{{ ds }}}}.json'"));
+        shell(dir.path(), "mkdir raw; touch raw/2025-01-01.{2,3,4,5}.json");
+        assert_eq!((report(&dir, "run --now 2025-01-02").1, &*numbers(&dir)), (0, "0 1 2 3 4"), "{paginate}");
+        assert_eq!(api.take_urls().iter().map(|url| url[11..].trim_start_matches('?')).collect::<Vec<_>>(), queries);
+        let kept = shell(dir.path(), "ls raw | wc -l; cut -c-15 raw/2025-01-01.2.json").0;
+        assert_eq!(kept, format!("{}\n{{\"data\":[{{\"n\":2\n", queries.len()));
+    }
+}
+
+#[test]
+fn paging_that_would_not_end_fails_promptly() {
+    let cases = [
+        ("{ type = 'cursor', next = '/next' }", false, "had sent already", 2),
+        ("'page'", true, "the same page twice", 2),
+        ("{ type = 'page', max_pages = 5 }", false, "more than max_pages = 5", 5),
+    ];
+    for (paginate, repeats, cause, requests) in cases {
+        let api = Api::start(move |url, count| {
+            ok(json!({"data": one_order(url, if repeats { 0 } else { count }), "next": "again"}))
+        });
+        let (tables, status) =
+            report(&api.project(&format!("records = '/data'\npaginate = {paginate}")), "run --now 2025-01-02");
+        assert!(tables["orders"]["failed"][0]["error"].as_str().unwrap().contains(cause), "{tables}");
+        assert_eq!((status, &tables["orders"]["version"], api.take_urls().len()), (1, &Value::Null, requests));
+    }
+}
+
+#[test]
+fn a_token_is_fetched_once_renewed_when_refused_and_never_shown() {
+    let issuer = Api::start(|_, count| ok(json!({"access_token": format!("issued-{count}"), "expires_in": 3600})));
+    let api = Api::start(|url, count| {
+        if count == 2 || count > 3 { (401, Vec::new(), "issued-2 has expired".into()) } else { ok(one_order(url, 1)) }
+    });
+    let auth = format!(
+        "{{ type = 'oauth2', token_url = '{}', client_id = 'me', client_secret = '${{TOKEN}}' }}",
+        issuer.origin
+    );
+    let dir = api.project(&format!("concurrency = 1\nauth = {auth}"));
+    assert_eq!(report(&dir, "run --now 2025-01-04").1, 0);
+    let sent = |api: &Api| api.seen.lock().drain(..).map(|seen| seen.authorization.unwrap()).collect::<Vec<_>>();
+    assert_eq!(sent(&api), ["Bearer issued-0", "Bearer issued-0", "Bearer issued-0", "Bearer issued-1"]);
+    assert_eq!(sent(&issuer), ["Basic bWU6czNjcjN0LXQwa2Vu"; 2]);
+    let (tables, _) = report(&dir, "run --now 2025-01-05");
+    assert!(tables["orders"]["failed"][0]["error"].as_str().unwrap().contains("\"*** has expired\""), "{tables}");
+}
+
+#[test]
+fn a_password_does_not_follow_a_link_to_another_origin() {
+    let elsewhere = Api::start(|url, _| ok(one_order(url, 2)));
+    let link = format!("<{}/2025-01-01>; rel=next", elsewhere.origin);
+    let api = Api::start(move |url, _| (200, vec![("Link", link.clone())], one_order(url, 1).to_string()));
+    let dir = api.project("paginate = 'link'\nauth = { type = 'basic', user = 'me', password = '${TOKEN}' }");
+    assert_eq!((report(&dir, "run --now 2025-01-02").1, &*numbers(&dir)), (0, "1 2"));
+    let sent = [&api, &elsewhere].map(|server| server.seen.lock()[0].authorization.clone());
+    assert_eq!(sent, [Some("Basic bWU6czNjcjN0LXQwa2Vu".into()), None]);
+}
+
+#[test]
+fn a_compressed_reply_is_read_and_a_silent_server_is_given_up_on() {
+    let dir = tempfile::tempdir().unwrap();
+    shell(dir.path(), r#"echo '[{"t": "2025-01-01T12:00:00", "n": 7}]' | gzip > body"#);
+    let body = std::fs::read(dir.path().join("body")).unwrap();
+    let server = Arc::new(Server::http("127.0.0.1:0").unwrap());
+    let api = Api { origin: format!("http://{}", server.server_addr()), server: server.clone(), seen: Arc::default() };
+    std::thread::spawn(move || {
+        let gzip = Header::from_bytes("Content-Encoding", "gzip").unwrap();
+        server.recv().unwrap().respond(Response::from_data(body).with_header(gzip)).unwrap();
+    });
+    let dir = api.project("retries = 0");
+    assert_eq!((report(&dir, "run --now 2025-01-02").1, &*numbers(&dir)), (0, "7"));
+    shell(dir.path(), "printf '\\ntimeout = \"100ms\"' >> spanwise.toml");
+    let (tables, _) = report(&dir, "run --now 2025-01-03");
+    assert!(tables["orders"]["failed"][0]["error"].as_str().unwrap().contains("timed out"), "{tables}");
 }
 
 #[test]

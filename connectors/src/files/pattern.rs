@@ -22,8 +22,7 @@ pub(super) struct Pattern {
 impl Pattern {
     pub fn new(template: Template) -> Result<Self> {
         let first = if let Some(Part::Text(text)) = template.parts().first() { text.as_str() } else { "" };
-        let fixed = &first[..first.find(['*', '?']).unwrap_or(first.len())];
-        let base = fixed[..fixed.rfind('/').map_or(0, |slash| slash + 1)].to_owned();
+        let base = fixed_folders(first).to_owned();
         let example =
             template.render(Span::new(0, 0), &Zone::utc(), |out, value| out.push_str(value)).split_off(base.len());
         let parts = template.parts().iter().enumerate().map(|(at, part)| match part {
@@ -66,9 +65,28 @@ impl Pattern {
         })
     }
 
+    /// The folder below `base` that holds all of a span's files.
+    pub fn folder_for(&self, span: Span, zone: &Zone) -> String {
+        fixed_folders(&self.example(span, zone)[self.base.len()..]).into()
+    }
+
+    pub fn has_fields(&self) -> bool {
+        self.template.has_fields()
+    }
+
+    pub fn has_wildcards(&self) -> bool {
+        self.template.parts().iter().any(|part| matches!(part, Part::Text(text) if text.contains(['*', '?'])))
+    }
+
     pub fn example(&self, span: Span, zone: &Zone) -> String {
         self.template.render(span, zone, |out, value| out.push_str(value))
     }
+}
+
+/// The folders of a path that come before any wildcard.
+fn fixed_folders(path: &str) -> &str {
+    let fixed = &path[..path.find(['*', '?']).unwrap_or(path.len())];
+    &fixed[..fixed.rfind('/').map_or(0, |slash| slash + 1)]
 }
 
 fn glob(text: &str) -> String {

@@ -44,12 +44,14 @@ pub fn propose(project: &Path, data: &Path) -> Result<String> {
             .hint("for a project without data, run `spanwise init` in its folder")
     })?;
 
-    let mut times = TimeColumns::default();
+    let mut times = Sample::default();
     for file in files {
         let name = file.to_string_lossy();
         let format =
             Format::of_file(&name).ok_or_else(|| Error::usage(format!("{name} is not a CSV, JSON or Parquet file")))?;
-        if Dialect::default().read(format, &name, Blob::File(File::open(file).map_err(failed)?), &mut times)?.is_break()
+        if Dialect::default()
+            .read(format, &name, File::open(file).and_then(Blob::of_file).map_err(failed)?, &mut times)?
+            .is_break()
         {
             break;
         }
@@ -61,10 +63,9 @@ pub fn propose(project: &Path, data: &Path) -> Result<String> {
         table_name(named_by),
         toml_text(&path.to_string_lossy())
     );
-    if let Some(every) = every {
-        entry.extend(times.0.first().map(|time| format!("time = {}\n", toml_text(time))));
-        entry += &format!("every = \"{every}\"\n");
-    }
+    entry.extend(times.names.first().map(|time| format!("time = {}\n", toml_text(time))));
+    entry.extend(every.or(times.names.first().map(|_| "day")).map(|every| format!("every = \"{every}\"\n")));
+    entry.extend(times.has_decimal_commas.then_some("decimal_comma = true\n"));
     Ok(entry)
 }
 
@@ -146,14 +147,27 @@ impl Dates {
     }
 }
 
-/// The columns of the first rows that have a time in every row.
+/// What the first rows show.
 #[derive(Default)]
-struct TimeColumns(Vec<String>);
+struct Sample {
+    /// The columns that have a time in every row.
+    names: Vec<String>,
+    has_decimal_commas: bool,
+}
 
-impl Intake for TimeColumns {
+impl Intake for Sample {
     fn text(&mut self, columns: &[(&str, Cells)], rows: usize, _: Locate) -> Result<ControlFlow<()>> {
+        // Three digits after the comma could as well be thousands.
+        let is_decimal = |text: &str| {
+            let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+            text.trim_start_matches('-')
+                .split_once(',')
+                .is_some_and(|(whole, fraction)| is_digits(whole) && is_digits(fraction) && fraction.len() != 3)
+        };
+        self.has_decimal_commas =
+            columns.iter().any(|(_, cells)| cells.cells.iter().any(|cell| is_decimal(&cells.text[cell.range()])));
         let is_time = |cells: &Cells| cells.cells.iter().all(|cell| looks_like_time(&cells.text[cell.range()]));
-        self.0 =
+        self.names =
             columns.iter().filter(|(_, cells)| rows > 0 && is_time(cells)).map(|(name, _)| (*name).into()).collect();
         Ok(if rows > 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
@@ -164,7 +178,7 @@ impl Intake for TimeColumns {
             .fields()
             .iter()
             .filter(|field| matches!(field.data_type(), DataType::Timestamp(..) | DataType::Date32));
-        self.0 = times.map(|field| field.name().clone()).collect();
+        self.names = times.map(|field| field.name().clone()).collect();
         Ok(ControlFlow::Break(()))
     }
 }

@@ -1,25 +1,26 @@
-use std::collections::BTreeMap;
-use std::fs::{self, DirEntry, File, Metadata};
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
+use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 use spanwise_engine::connector::{Context, Input, Intake, Listing, Piece, Source};
-use spanwise_engine::store::Blob;
-use spanwise_engine::time::{Calendar, DAY, Span, Template};
-use spanwise_engine::{Error, Result, Settings, local_path};
+use spanwise_engine::store::{Blob, Location};
+use spanwise_engine::time::{Calendar, DAY, Span};
+use spanwise_engine::{Error, Result, Settings};
 
+use super::listing;
 use super::pattern::Pattern;
 use crate::formats::{Dialect, Format};
 
 pub(crate) const SOURCE_KEYS: &[&str] = &["path", "format", "delimiter", "encoding", "records"];
 
-/// File systems stamp changes with a clock that ticks this slowly.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
+/// Up to this many spans' folders are listed one by one; for more, listing their parent is quicker.
+const FEW_FOLDERS: usize = 64;
+/// Small files in a cloud are fetched ahead of their jobs, this many spans at once.
+const CLOUD_FETCHES: usize = 48;
+const FETCHED_AHEAD_BYTES: u64 = 2 << 20;
 
 struct Files {
     /// The path as the project writes it.
@@ -31,22 +32,16 @@ struct Files {
 
 /// Where the pieces lie, and how to read them.
 struct Folder {
-    path: PathBuf,
+    location: Location,
     shown: String,
     dialect: Dialect,
 }
 
 pub(crate) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn Source>> {
     let path = settings.require("path")?;
-    let template: Template = path.template(context.calendar)?;
-    if !template.has_fields() && !context.calendar.is_whole() {
-        return Err(path
-            .error("it must say which files belong to a span")
-            .hint("put the date in it: \"data/{{ ds }}.csv\""));
-    }
-    let pattern = Pattern::new(template).map_err(|error| path.blame(error))?;
+    let pattern = Pattern::new(path.template(context.calendar)?).map_err(|error| path.blame(error))?;
     let folder = Folder {
-        path: context.dir.join(local_path(&pattern.base).map_err(|error| path.blame(error))?),
+        location: Location::parse(&pattern.base, context.dir).map_err(|error| path.blame(error))?,
         shown: pattern.base.clone(),
         dialect: Dialect::from_settings(settings, context)?,
     };
@@ -59,82 +54,43 @@ pub(crate) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn S
 }
 
 impl Files {
-    /// Finds the entries that may match, each with its path below the base.
-    fn walk(&self, folder: &Path, prefix: &str, depth: usize, found: &mut Vec<(String, DirEntry)>) -> io::Result<()> {
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            let name = entry.file_name();
-            let name = name.to_string_lossy();
-            if self.pattern.skips(&name) {
-                continue;
-            }
-            let kind = entry.file_type()?;
-            if !(kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
-                found.push((format!("{prefix}{name}"), entry));
-            } else if self.pattern.depth.is_none_or(|deepest| depth < deepest) {
-                self.walk(&entry.path(), &format!("{prefix}{name}/"), depth + 1, found)?;
-            }
+    /// The matching files in order, with what their fields stand for; or the listing that says there are none.
+    fn matches(&self, range: Span) -> Result<Result<Vec<(String, Piece)>, Listing>> {
+        let list = |folder: &str| listing::list(&self.folder.location, folder, &self.pattern);
+        let spans = self.calendar.spans(range).take(if range.start == i64::MIN { 0 } else { FEW_FOLDERS + 1 });
+        let folders: Vec<String> = spans.map(|span| self.pattern.folder_for(span, &self.calendar.zone)).collect();
+        let mut found = Vec::new();
+        if folders.len() <= FEW_FOLDERS && folders.iter().all(|folder| !folder.is_empty()) {
+            let listed =
+                BTreeSet::from_iter(folders).into_par_iter().map(|folder| list(&folder)).collect::<Result<Vec<_>>>()?;
+            found.extend(listed.into_iter().flatten().flatten());
         }
-        Ok(())
-    }
-
-    /// The matching files by what their template fields stand for.
-    fn pieces(&self) -> io::Result<HashMap<String, Vec<Piece>>> {
-        let mut entries = Vec::new();
-        self.walk(&self.folder.path, "", 1, &mut entries)?;
-        let matches = entries.into_par_iter().with_min_len(256).filter_map(|(id, entry)| {
-            let key = self.pattern.key_of(&id)?;
-            let metadata =
-                entry.metadata().and_then(|own| if own.is_symlink() { fs::metadata(entry.path()) } else { Ok(own) });
-            match metadata {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                metadata => Some(metadata.map(|metadata| (key, changed_at(&metadata), piece(id, &metadata)))),
-            }
-        });
-        let (mut pieces, mut newest) = (HashMap::<_, Vec<_>>::default(), Duration::ZERO);
-        for (key, changed, piece) in matches.collect::<io::Result<Vec<_>>>()? {
-            pieces.entry(key).or_default().push(piece);
-            newest = newest.max(changed);
+        // Only the whole listing can tell spans without files from a path that is wrong.
+        if found.is_empty() {
+            found = list("")?.ok_or_else(|| self.no_match(range))?;
         }
-        pieces.values_mut().for_each(|files| files.sort_by(|a, b| a.id.cmp(&b.id)));
-        // A second edit within the same tick would keep the version, so reading starts after the tick.
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        std::thread::sleep((newest + CLOCK_TICK).saturating_sub(now).min(CLOCK_TICK));
-        Ok(pieces)
+        found.sort_by(|a, b| a.1.id.cmp(&b.1.id));
+        Ok(if found.is_empty() { Err(Listing::Nothing(self.no_match(range))) } else { Ok(found) })
     }
 
     fn no_match(&self, range: Span) -> Error {
-        let error = Error::data(format!("no file matches {}", self.written)).at("spanwise.toml");
-        let span = self.calendar.span_at(if range.start == i64::MIN {
-            range.end.min(4_000_000_000_000_000) - 1
-        } else {
-            range.start
-        });
+        const A_DAY_IN_2025: i64 = 20_133 * DAY;
+        let span = self.calendar.span_at(if range.start == i64::MIN { A_DAY_IN_2025 } else { range.start });
         let example = self.pattern.example(span, &self.calendar.zone);
-        error.hint(format!("check `path`: it is relative to the project file, and stands for names such as {example}"))
+        Error::data(format!("no file matches {}", self.written))
+            .at("spanwise.toml")
+            .hint(format!("check `path`: it is relative to the project file, and stands for names such as {example}"))
     }
-}
-
-fn changed_at(metadata: &Metadata) -> Duration {
-    Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
-}
-
-/// Tools that restore a file's modification time cannot restore the time of its last change.
-fn piece(id: String, metadata: &Metadata) -> Piece {
-    let modified = metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec());
-    Piece { id, version: format!("{modified:x}-{:x}", changed_at(metadata).as_nanos() as u64), bytes: metadata.len() }
 }
 
 impl Source for Files {
     fn list(&self, mut range: Span) -> Result<Listing> {
-        let pieces = match self.pieces() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(self.no_match(range)),
-            pieces => {
-                pieces.map_err(|error| Error::io(format_args!("cannot list {}", self.folder.path.display()), error))?
-            }
-        };
-        if pieces.is_empty() {
-            return Ok(Listing::Nothing(self.no_match(range)));
+        let mut pieces = HashMap::<_, Vec<_>>::default();
+        match self.matches(range)? {
+            Ok(found) => found
+                .into_iter()
+                .for_each(|(key, piece)| pieces.entry(key).or_default().push(Piece { arrived: None, ..piece })),
+            Err(nothing) => return Ok(nothing),
         }
         if range.start == i64::MIN && !self.calendar.is_whole() {
             let year = pieces.keys().filter_map(|key| self.pattern.year_of(key)).filter(|year| *year >= 1800).min();
@@ -149,8 +105,35 @@ impl Source for Files {
         Ok(Listing::Pieces(self.calendar.spans(range).filter_map(of_span).collect::<BTreeMap<_, _>>()))
     }
 
+    /// A whole table of one file is simply read again when that changes.
+    fn is_loose(&self) -> bool {
+        !self.pattern.has_fields() && (!self.calendar.is_whole() || self.pattern.has_wildcards())
+    }
+
+    fn list_all(&self) -> Result<Listing> {
+        Ok(self.matches(Span::ALL)?.map_or_else(
+            |nothing| nothing,
+            |found| Listing::Loose(found.into_iter().map(|(_, piece)| piece).collect()),
+        ))
+    }
+
+    fn open(&self, piece: &Piece) -> Result<Blob> {
+        self.folder.open(piece)
+    }
+
+    fn constants(&self, piece: &Piece) -> Vec<(String, String)> {
+        self.folder.constants(piece)
+    }
+
     fn fetch(&self, _: Span, pieces: &[Piece]) -> Result<Box<dyn Input>> {
-        Ok(Box::new(Listed { folder: self.folder.clone(), ids: pieces.iter().map(|piece| piece.id.clone()).collect() }))
+        let ahead =
+            self.concurrency() > 0 && pieces.iter().map(|piece| piece.bytes).sum::<u64>() <= FETCHED_AHEAD_BYTES;
+        let files = pieces.iter().map(|piece| Ok((piece.clone(), ahead.then(|| self.folder.open(piece)).transpose()?)));
+        Ok(Box::new(Listed { folder: self.folder.clone(), files: files.collect::<Result<_>>()? }))
+    }
+
+    fn concurrency(&self) -> usize {
+        if matches!(self.folder.location, Location::Cloud(_)) { CLOUD_FETCHES } else { 0 }
     }
 
     fn origin(&self) -> String {
@@ -162,29 +145,66 @@ impl Source for Files {
     }
 
     fn describe(&self, piece: &Piece) -> String {
-        format!("{}{}", self.folder.shown, piece.id)
+        self.folder.name(piece)
+    }
+}
+
+impl Folder {
+    fn name(&self, piece: &Piece) -> String {
+        format!("{}{}", self.shown, piece.id)
+    }
+
+    fn open(&self, piece: &Piece) -> Result<Blob> {
+        match &self.location {
+            Location::Cloud(objects) => objects.open_listed(
+                &piece.id,
+                piece.bytes,
+                Some(piece.version.clone()).filter(|version| !version.starts_with('@')),
+            ),
+            Location::Local(root) => File::open(root.join(&piece.id))
+                .and_then(Blob::of_file)
+                .map_err(|error| Error::io(format_args!("cannot read {}", self.name(piece)), error)),
+        }
+    }
+
+    /// The `name=value` folders of a piece's path, as Hive and Spark write them.
+    fn constants(&self, piece: &Piece) -> Vec<(String, String)> {
+        let decode =
+            |text: &str| percent_decode_str(text).decode_utf8_lossy().replace("__HIVE_DEFAULT_PARTITION__", "");
+        let name = self.name(piece);
+        let folders = name.rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
+        folders
+            .filter_map(|folder| folder.split_once('='))
+            .filter(|(name, _)| !name.is_empty())
+            .map(|(name, value)| (decode(name), decode(value)))
+            .collect()
     }
 }
 
 struct Listed {
     folder: Arc<Folder>,
-    ids: Vec<String>,
+    /// Each with its bytes, if they were fetched ahead.
+    files: Vec<(Piece, Option<Blob>)>,
 }
 
 impl Input for Listed {
     fn read(&self, intake: &mut dyn Intake) -> Result<()> {
-        let Folder { path, shown, dialect } = &*self.folder;
-        for id in &self.ids {
-            let name = format!("{shown}{id}");
-            let declared = dialect.format.map(|format| if format == Format::Json { Format::JsonLines } else { format });
-            let format = declared.or_else(|| Format::of_file(id)).ok_or_else(|| {
+        let folder = &*self.folder;
+        for (piece, fetched) in &self.files {
+            let name = folder.name(piece);
+            let declared =
+                folder.dialect.format.map(|format| if format == Format::Json { Format::JsonLines } else { format });
+            let format = declared.or_else(|| Format::of_file(&piece.id)).ok_or_else(|| {
                 Error::data("the file's name does not tell its format")
                     .at(&name)
                     .hint("set format = \"csv\", \"json\" or \"parquet\"")
             })?;
-            let file =
-                File::open(path.join(id)).map_err(|error| Error::io(format_args!("cannot read {name}"), error))?;
-            if dialect.read(format, &name, Blob::File(file), intake)?.is_break() {
+            intake.constants(folder.constants(piece));
+            if folder
+                .dialect
+                .read(format, &name, fetched.clone().map_or_else(|| folder.open(piece), Ok)?, intake)?
+                .is_break()
+            {
                 break;
             }
         }

@@ -134,8 +134,19 @@ fn descend(chunks: &mut Chunks, pointer: &[String]) -> Result<()> {
     }
 }
 
+/// The string or the number that a JSON pointer names, if there is one.
+pub(crate) fn value_at(json: &[u8], pointer: &[String]) -> Result<Option<String>> {
+    let mut jiter = Jiter::new(json);
+    let mut read = || match follow(&mut jiter, pointer)?.then(|| jiter.peek()).transpose()? {
+        None | Some(Peek::Null | Peek::False) => Ok(None),
+        Some(Peek::String) => Ok(Some(jiter.known_str()?.to_owned())),
+        Some(peek) => Ok(Some(String::from_utf8_lossy(jiter.known_number_bytes(peek)?).into())),
+    };
+    read().map_err(|error| invalid(&error).about(format_args!("at /{}", pointer.join("/"))))
+}
+
 /// Moves the parser to the value that a JSON pointer names, if there is one.
-pub(crate) fn follow(jiter: &mut Jiter, pointer: &[String]) -> Result<bool, JiterError> {
+fn follow(jiter: &mut Jiter, pointer: &[String]) -> Result<bool, JiterError> {
     for step in pointer {
         let in_array = match jiter.peek()? {
             Peek::Array => true,

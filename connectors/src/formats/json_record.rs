@@ -163,7 +163,7 @@ impl Records {
                     })
                 }
                 Peek::String => Cell::new(CellKind::String, start + at + 1, raw.len() - 2),
-                Peek::Array | Peek::Object => Cell::new(CellKind::String, start + at, raw.len()),
+                Peek::Array | Peek::Object => Cell::new(CellKind::Nested, start + at, raw.len()),
                 _ => Cell::new(CellKind::Bare, start + at, raw.len()),
             });
             next = jiter.next_key()?.map(|key| self.column(key, rows)).transpose()?;

@@ -9,12 +9,12 @@ mod json_record;
 mod parquet;
 mod write;
 
-use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::ops::ControlFlow;
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+pub(crate) use json::value_at;
 use spanwise_engine::connector::{Context, Intake};
 use spanwise_engine::store::Blob;
 use spanwise_engine::{Error, Result, Setting, Settings};
@@ -90,16 +90,14 @@ impl Dialect {
     /// Reads a whole file. `name` is for messages, and says whether it is compressed.
     pub fn read(&self, format: Format, name: &str, blob: Blob, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
         let failed = |error| Error::io(format_args!("cannot read {name}"), error);
-        let (size, bytes): (u64, Box<dyn Read>) = match (format, blob) {
-            (Format::Parquet, Blob::File(file)) => return parquet::read(file, name, intake),
-            (Format::Parquet, Blob::Bytes(bytes)) => return parquet::read(bytes, name, intake),
-            (_, Blob::File(file)) => (rewound_size(&file).map_err(failed)?, Box::new(file)),
-            (_, Blob::Bytes(bytes)) => (bytes.len() as u64, Box::new(std::io::Cursor::new(bytes))),
-        };
+        if format == Format::Parquet {
+            return parquet::read(blob, name, intake);
+        }
+        let (size, bytes) = (blob.size(), blob.reader());
         let (size, bytes): (u64, Box<dyn Read>) = match name.rsplit('.').next().map(str::to_lowercase).as_deref() {
             Some("gz") => (u64::MAX, Box::new(flate2::read::MultiGzDecoder::new(bytes))),
             Some("zst") => (u64::MAX, Box::new(zstd::Decoder::new(bytes).map_err(failed)?)),
-            _ => (size, bytes),
+            _ => (size, Box::new(bytes)),
         };
         let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
         let text = DecodeReaderBytesBuilder::new()
@@ -116,11 +114,6 @@ impl Dialect {
     }
 }
 
-fn rewound_size(mut file: &File) -> std::io::Result<u64> {
-    file.rewind()?;
-    Ok(file.metadata()?.len())
-}
-
 fn delimiter(setting: &Setting) -> Result<u8> {
     match setting.text()?.as_bytes() {
         b"\\t" | b"tab" => Ok(b'\t'),
@@ -129,7 +122,7 @@ fn delimiter(setting: &Setting) -> Result<u8> {
     }
 }
 
-fn pointer(text: &str) -> Result<Vec<String>> {
+pub(crate) fn pointer(text: &str) -> Result<Vec<String>> {
     if !text.is_empty() && !text.starts_with('/') {
         return Err(Error::project("expected a JSON pointer, such as \"/data/orders\""));
     }

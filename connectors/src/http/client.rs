@@ -1,28 +1,36 @@
 //! One GET, tried until it gives a whole reply.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use bytes::Bytes;
+use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{RequestBuilder, StatusCode};
 use spanwise_engine::store::{Blob, wait_for_io};
 use spanwise_engine::time::Period;
 use spanwise_engine::{Error, ErrorKind, Result, Setting, Settings, quote};
-use tempfile::{SpooledData, SpooledTempFile};
+use tempfile::SpooledTempFile;
 use url::{Host, Url};
 
+use super::auth::Auth;
+use crate::files::spooled_blob;
+
 /// A longer reply waits for its job in a temporary file.
-const BYTES_IN_MEMORY: usize = 8 << 20;
+pub(super) const BYTES_IN_MEMORY: usize = 8 << 20;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
 const MAX_REDIRECTS: usize = 10;
+/// A page is read whole to find the next one.
+const MAX_PAGE_BYTES: u64 = 256 << 20;
 
 pub(super) struct Client {
     headers: HeaderMap,
+    auth: Option<Auth>,
+    /// The credentials that were sent, which a server may quote back.
+    secrets: Mutex<BTreeSet<String>>,
     retries: u32,
     retry_delay: Duration,
     timeout: Duration,
@@ -33,13 +41,14 @@ pub(super) struct Client {
 
 pub(super) struct Reply {
     pub status: StatusCode,
+    pub url: Url,
     headers: HeaderMap,
-    body: Body,
+    pub body: Blob,
 }
 
-enum Body {
-    Bytes(Bytes),
-    File(File),
+pub(super) fn web_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or_else(|| Error::project("expected a URL that starts with http:// or https://"))
 }
 
 fn duration(setting: &Setting) -> Result<Duration> {
@@ -58,7 +67,10 @@ impl Client {
             value.set_sensitive(true);
             headers.append(name, value);
         }
+        let auth = settings.read("auth", |auth| Auth::parse(auth.table()?))?;
         Ok(Self {
+            secrets: Mutex::new(auth.iter().map(Auth::secret).chain(url.password()).map(String::from).collect()),
+            auth,
             headers,
             retries: settings.read("retries", |count| count.number(0..=100))?.unwrap_or(3) as u32,
             retry_delay: settings.read("retry_delay", duration)?.unwrap_or(Duration::from_secs(1)),
@@ -85,32 +97,58 @@ impl Client {
         self.inner.get_or_init(build).as_ref().map_err(Error::clone)
     }
 
-    /// Follows redirects. Headers and passwords go to the origin of `home` alone.
-    pub fn get(&self, home: &Url) -> Result<Reply> {
-        let mut url = home.clone();
+    /// Follows redirects. Credentials go to the origin of `home` alone.
+    pub fn get(&self, home: &Url, mut url: Url) -> Result<Reply> {
         for _ in 0..=MAX_REDIRECTS {
-            let reply = self.retrying(|client| {
-                let mut url = url.clone();
-                if url.origin() != home.origin() {
-                    return client.get(url);
-                }
-                let _ = (url.set_username(home.username()), url.set_password(home.password()));
-                client.get(url).headers(self.headers.clone())
-            })?;
+            let reply = if url.origin() == home.origin() {
+                self.get_as_user(home, url.clone())
+            } else {
+                self.retrying(|client| client.get(url.clone()))
+            };
+            let reply = reply.map_err(|error| self.hide(error))?;
             match reply.header("location").filter(|_| reply.status.is_redirection()) {
                 Some(location) => {
                     url = url.join(location).map_err(|error| Error::io("a redirect is not valid", error))?
                 }
-                None if reply.status.is_success() => return Ok(reply),
-                None => return Err(reply.refusal()),
+                None => return reply.successful().map_err(|error| self.hide(error)),
             }
         }
         Err(Error::new(ErrorKind::Io, format!("the server redirected more than {MAX_REDIRECTS} times")))
     }
 
-    fn retrying(&self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Reply> {
+    fn get_as_user(&self, home: &Url, mut url: Url) -> Result<Reply> {
+        let _ = (url.set_username(home.username()), url.set_password(home.password()));
+        let send = |refused: Option<&str>| {
+            let token = self.auth.as_ref().map(|auth| auth.token(self, refused)).transpose()?.flatten();
+            let request = |client: &reqwest::Client| {
+                let request = client.get(url.clone()).headers(self.headers.clone());
+                self.auth.iter().fold(request, |request, auth| auth.apply(request, token.as_deref()))
+            };
+            Ok::<_, Error>((self.retrying(request)?, token))
+        };
+        match send(None)? {
+            (reply, Some(token)) if reply.status == StatusCode::UNAUTHORIZED => Ok(send(Some(&token))?.0),
+            (reply, _) => Ok(reply),
+        }
+    }
+
+    pub fn hide(&self, error: Error) -> Error {
+        let secrets = self.secrets.lock();
+        error.map_text(|text| {
+            secrets
+                .iter()
+                .filter(|secret| secret.len() >= 4)
+                .fold(text.into(), |text, secret| text.replace(secret, "***"))
+        })
+    }
+
+    pub fn retrying(&self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Reply> {
         for attempt in 0.. {
-            let (error, asked) = match wait_for_io(receive(request(self.inner()?))) {
+            let (client, request) = request(self.inner()?).build_split();
+            let request = request.map_err(|error| Error::io("the request is not valid", error.without_url()))?;
+            let sent = request.headers().get("authorization").and_then(|value| value.to_str().ok()?.rsplit(' ').next());
+            self.secrets.lock().extend(sent.map(String::from));
+            let (error, asked) = match wait_for_io(receive(client, request)) {
                 Ok(reply) if !(reply.status.is_server_error() || [408, 429].contains(&reply.status.as_u16())) => {
                     return Ok(reply);
                 }
@@ -135,49 +173,64 @@ impl Client {
     }
 }
 
-async fn receive(request: RequestBuilder) -> Result<Reply> {
+async fn receive(client: reqwest::Client, request: reqwest::Request) -> Result<Reply> {
     let failed = |error: reqwest::Error| {
         // The URL may hold secrets, and only the innermost cause says what happened.
         let error = error.without_url();
         let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).last();
         Error::new(ErrorKind::Io, format!("the request failed: {}", cause.unwrap_or(&error))).caused_by(error)
     };
-    let mut response = request.send().await.map_err(failed)?;
+    let mut response = client.execute(request).await.map_err(failed)?;
     let mut body = SpooledTempFile::new(BYTES_IN_MEMORY);
     while let Some(bytes) = response.chunk().await.map_err(failed)? {
         body.write_all(&bytes).map_err(|error| Error::io("cannot keep the reply in a temporary file", error))?;
     }
-    let body = match body.into_inner() {
-        SpooledData::InMemory(bytes) => Body::Bytes(bytes.into_inner().into()),
-        SpooledData::OnDisk(file) => Body::File(file),
-    };
-    Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+    let body = spooled_blob(body).map_err(|error| Error::io("cannot read the reply", error))?;
+    Ok(Reply {
+        status: response.status(),
+        url: response.url().clone(),
+        headers: std::mem::take(response.headers_mut()),
+        body,
+    })
 }
 
 impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
+        self.all_headers(name).next()
     }
 
-    pub fn body(&self) -> Result<Blob> {
-        match &self.body {
-            Body::Bytes(bytes) => Ok(Blob::Bytes(bytes.clone())),
-            Body::File(file) => {
-                file.try_clone().map(Blob::File).map_err(|error: io::Error| Error::io("cannot read the reply", error))
-            }
+    pub fn all_headers<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok())
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        if self.body.size() > MAX_PAGE_BYTES {
+            return Err(Error::data(format!("a page is longer than the limit of {} MiB", MAX_PAGE_BYTES >> 20))
+                .hint("ask for smaller pages"));
         }
+        self.first_bytes(MAX_PAGE_BYTES)
+    }
+
+    fn first_bytes(&self, count: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.body
+            .reader()
+            .take(count)
+            .read_to_end(&mut bytes)
+            .map_err(|error| Error::io("cannot read the reply", error))?;
+        Ok(bytes)
+    }
+
+    pub fn successful(self) -> Result<Self> {
+        if self.status.is_success() { Ok(self) } else { Err(self.refusal()) }
     }
 
     fn refusal(&self) -> Error {
-        let said = match &self.body {
-            Body::Bytes(bytes) if !bytes.is_empty() => {
-                format!(": {}", quote(String::from_utf8_lossy(&bytes[..bytes.len().min(400)]).trim()))
-            }
-            _ => String::new(),
-        };
+        let said = self.first_bytes(400).ok().filter(|bytes| !bytes.is_empty());
+        let said = said.map(|bytes| format!(": {}", quote(String::from_utf8_lossy(&bytes).trim()))).unwrap_or_default();
         let error = Error::new(ErrorKind::Io, format!("the server answered {}{said}", self.status));
         match self.status.as_u16() {
-            401 | 403 => error.hint("check the credentials in `headers`"),
+            401 | 403 => error.hint("check the credentials in `headers` or `auth`"),
             400 | 404 => error.hint("check `url`"),
             _ => error,
         }

@@ -36,7 +36,7 @@ impl Intake for Collected {
 
 fn read(format: Format, bytes: Vec<u8>) -> Result<Table> {
     let (dialect, mut collected) = (Dialect { time: Some("c0".into()), ..Dialect::default() }, Collected::default());
-    dialect.read(format, "input", Blob::Bytes(bytes.into()), &mut collected).map(|_| collected.0)
+    dialect.read(format, "input", Blob::from(bytes::Bytes::from(bytes)), &mut collected).map(|_| collected.0)
 }
 
 fn text(random: &mut Rng) -> String {
@@ -108,10 +108,8 @@ fn json_file(random: &mut Rng) -> Vec<u8> {
     let sparse = random.bool();
     let record = |random: &mut Rng| {
         let keys = ["c0", "zoë", "a key that is longer than sixteen bytes", "tab\tkey"].into_iter();
-        json!(
-            keys.filter_map(|key| (!sparse || random.bool()).then(|| (key, json_value(random))))
-                .collect::<BTreeMap<_, _>>()
-        )
+        let present: Vec<_> = keys.filter(|_| !sparse || random.bool()).collect();
+        json!(present.into_iter().map(|key| (key, json_value(random))).collect::<BTreeMap<_, _>>())
     };
     let records: Vec<Value> = (0..row_count(random)).map(|_| record(random)).collect();
     match random.u8(..3) {

@@ -130,6 +130,12 @@ impl Graph<'_> {
         for slot in node.slots.iter_mut().filter(|slot| retires && slot.span.intersect(extent).is_empty()) {
             if table.sink().is_some() { slot.due = true } else { slot.receipt = None }
         }
+        if let Some(sink) = table.sink().filter(|_| node.involved && !node.stored.receipts.is_empty()) {
+            match sink.held(&node.slots.iter().map(|slot| slot.span).collect::<Vec<_>>()) {
+                Ok(held) => node.slots.iter_mut().zip(held).for_each(|(slot, pieces)| slot.pieces = pieces),
+                Err(error) => node.error = Some(error.about(&table.name)),
+            }
+        }
         for slot in (0..node.slots.len()).filter(|_| self.nodes[index].involved).collect::<Vec<_>>() {
             let span = self.nodes[index].slots[slot].span;
             let read = |(at, input): (usize, &usize)| {
@@ -154,7 +160,10 @@ impl Graph<'_> {
             unsettled[index] = match node.table.source() {
                 Some(_) => {
                     let may_change = |state: &State| matches!(state, State::Pending { .. } | State::Failed(_));
-                    !node.has_rows() || node.error.is_some() || node.slots.iter().any(|slot| may_change(&slot.state))
+                    !node.has_rows()
+                        || node.has_pieces_to_split()
+                        || node.error.is_some()
+                        || node.slots.iter().any(|slot| may_change(&slot.state))
                 }
                 None => inputs().any(|input| unsettled[*input]),
             };

@@ -23,6 +23,8 @@ pub(crate) enum Reason {
     Columns,
     Undelivered,
     Resplit,
+    /// A piece that it has rows of is to be split again.
+    Split,
 }
 
 fn by_definition(receipt: &Receipt, fingerprint: u64) -> Option<Reason> {

@@ -40,6 +40,8 @@ pub enum Action {
     Build,
     /// Build, if an input that is recomputed comes out with other rows.
     Check,
+    /// Read files whose spans are not known until then.
+    Split,
     Remove,
     Wait,
     Block,
@@ -66,6 +68,16 @@ impl Graph<'_> {
             let reason = self.project.hide_secrets(error.clone()).to_string();
             plan.steps.push(Step { action: Action::Fail, spans: vec!["all".into()], reason, bytes: 0 });
             return plan;
+        }
+        if let Some(loose) = node.loose.as_ref().filter(|loose| loose.has_work()) {
+            let (files, bytes) =
+                loose.pending().fold((0, 0), |(files, bytes), loaded| (files + 1, bytes + loaded.piece.bytes));
+            plan.steps.push(Step {
+                action: Action::Split,
+                spans: Vec::new(),
+                reason: format!("{} ({files} in all)", self.why_split(index)),
+                bytes,
+            });
         }
         let mut previous = None;
         for (at, slot) in node.slots.iter().enumerate() {
@@ -141,6 +153,7 @@ impl Graph<'_> {
             Reason::Foreign => "another program changed its files".into(),
             Reason::NewPiece(at) => format!("{} is new", piece(at)),
             Reason::ChangedPiece(at) => format!("{} changed", piece(at)),
+            Reason::Split => self.why_split(index),
             Reason::Vanished => "a file has vanished".into(),
             Reason::Open => "it was still open when it was fetched".into(),
             Reason::Lookback => "the source cannot tell whether it changed".into(),
@@ -151,6 +164,15 @@ impl Graph<'_> {
             Reason::Undelivered => "the destination does not hold what was sent".into(),
             Reason::Resplit => "its calendar or time column changed, so stored rows are split again".into(),
         }
+    }
+
+    fn why_split(&self, index: usize) -> String {
+        let node = &self.nodes[index];
+        let cause = node.loose.as_ref().and_then(|loose| loose.cause.as_ref()).zip(node.table.source());
+        cause.map_or_else(
+            || "a rebuild was asked for".into(),
+            |((piece, why), source)| format!("{} {why}", source.connector.describe(piece)),
+        )
     }
 
     fn bytes_read(&self, (index, slot): SlotId) -> u64 {

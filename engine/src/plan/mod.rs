@@ -7,6 +7,7 @@
 mod bind;
 mod decide;
 mod explain;
+mod loose;
 mod open;
 mod request;
 mod seal;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 pub(crate) use decide::Reason;
 pub use explain::{Action, Plan, Step, TablePlan};
+use loose::Loose;
 pub use request::{Request, TimeRange};
 pub use status::{SpanState, SpanStatus, Status, TableStatus};
 
@@ -28,7 +30,7 @@ use crate::error::{Error, Result};
 use crate::project::{Project, Table};
 use crate::run::{Ledger, Options};
 use crate::sql::BoundModel;
-use crate::table::{Feed, Part, Receipt, Snapshot};
+use crate::table::{Feed, Lake, Part, Receipt, Snapshot};
 use crate::time::Span;
 use crate::values::Column;
 
@@ -56,6 +58,8 @@ pub(crate) struct Node<'a> {
     pub extent: Span,
     /// Whether its source can tell what changed.
     pub listed: bool,
+    /// For a source whose pieces are split among its spans: those that are to be loaded.
+    pub loose: Option<Loose>,
     /// The time whose spans a source fetches again on each run.
     pub lookback: Span,
     /// A failure of the table as a whole.
@@ -78,7 +82,7 @@ pub(crate) struct Slot {
     pub wanted: bool,
     pub forced: bool,
     pub state: State,
-    /// For a source: what it lists now, and the input if that was fetched ahead of the job.
+    /// What a source lists or a destination holds now, and the input if that was fetched ahead of the job.
     pub pieces: Vec<Piece>,
     pub fetched: Option<Result<Box<dyn Input>>>,
     /// For a model or an export: what it reads of each input.
@@ -118,6 +122,7 @@ impl<'a> Graph<'a> {
         }
         self.bind()?;
         self.select()?;
+        self.force_pieces(ledger);
         self.decide_all(ledger);
         self.refuse_unbound()
     }
@@ -137,10 +142,14 @@ impl<'a> Graph<'a> {
         let feed = |(input, read): (&usize, &Read)| {
             let input = &self.nodes[*input];
             let parts = input.slots[read.slots.clone()].iter().filter_map(|slot| {
-                let receipt = slot.receipt.clone().filter(|receipt| !receipt.files.is_empty())?;
+                let receipt = slot.receipt.clone().filter(|receipt| receipt.digest.rows > 0)?;
                 Some(Part { receipt, kept: slot.kept.clone() })
             });
-            Feed { range: read.range, ..self.project.feed(input.table, parts.collect()) }
+            Feed {
+                range: read.range,
+                lake: input.table.lake(&input.columns),
+                ..self.project.feed(input.table, parts.collect())
+            }
         };
         node.table.inputs.iter().zip(&node.slots[slot].reads).map(feed).collect()
     }
@@ -154,7 +163,15 @@ impl Project {
             layout: table.layout.clone(),
             parts,
             range: Span::ALL,
+            lake: None,
         }
+    }
+}
+
+impl Table {
+    /// How its rows are read, if that is in place.
+    pub(crate) fn lake(&self, columns: &[Column]) -> Option<Arc<Lake>> {
+        self.source().filter(|source| !source.stores).map(|source| Arc::new(Lake::new(source, columns.to_vec())))
     }
 }
 
@@ -170,6 +187,10 @@ impl Node<'_> {
 
     pub fn receipts(&self) -> impl Iterator<Item = &Arc<Receipt>> {
         self.slots.iter().filter_map(|slot| slot.receipt.as_ref())
+    }
+
+    pub fn has_pieces_to_split(&self) -> bool {
+        self.loose.as_ref().is_some_and(Loose::has_work)
     }
 
     pub fn has_rows(&self) -> bool {

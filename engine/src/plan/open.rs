@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::{Graph, Node, Request, Slot, State};
+use super::{Graph, Loose, Node, Request, Slot, State};
 use crate::connector::{Listing, Piece};
 use crate::error::{Error, Result};
 use crate::project::{Project, SourceRole, Table};
@@ -25,7 +25,7 @@ impl<'a> Graph<'a> {
     /// The graph without the slots of models that have nothing to do.
     pub fn open_to_run(project: &'a Project, request: &'a Request, options: &'a Options) -> Result<Self> {
         let mut graph = Self::open_sources(project, request, options)?;
-        if !request.rebuild && request.spans.is_empty() {
+        if !request.rebuild && request.spans.is_empty() && request.range.is_unbounded() {
             graph.find_dormant();
         }
         graph.load_receipts()
@@ -41,38 +41,49 @@ impl<'a> Graph<'a> {
     }
 
     fn open_sources(project: &'a Project, request: &'a Request, options: &'a Options) -> Result<Self> {
+        let is_narrow = !request.spans.is_empty() || !request.range.is_unbounded();
         let open = |(table, involved): (&'a Table, bool)| {
-            let list = || {
-                table
-                    .source()
-                    .filter(|_| involved)
-                    .map(|source| source.connector.list(due_range(table, declared(table), options.now)))
-            };
-            let open = if table.source().is_some() { Snapshot::open } else { Snapshot::open_root };
-            let (stored, listing) = rayon::join(|| open(&*project.store, table.folder()), list);
-            let (columns, model, unbound, error, slots) = Default::default();
-            let mut node = Node {
-                table,
-                stored: stored?,
-                involved,
-                dormant: false,
-                lookback: Span::EMPTY,
-                columns,
-                model,
-                unbound,
-                extent: Span::EMPTY,
-                listed: true,
-                error,
-                slots,
-            };
+            let mut node = Node::new(table, involved, Snapshot::open_root(&*project.store, table.folder())?);
             if let Some(source) = table.source() {
+                let is_loose = node.is_loose(source);
+                let list = || (involved && !is_narrow).then(|| list(table, source, is_loose, Span::ALL, options.now));
+                let (loaded, listing) = rayon::join(|| node.stored.load(&*project.store), list);
+                loaded?;
                 node.columns = stored_columns(&node, source);
-                node.take_listing(listing.unwrap_or_else(|| Ok(Listing::Pieces(BTreeMap::new()))), options.now)?;
+                node.take_listing(listing, options.now)?;
             }
             Ok(node)
         };
         let nodes = project.tables.par_iter().zip(involved(project, request)?).map(open).collect::<Result<_>>()?;
-        Ok(Self { project, options, request, nodes })
+        let mut graph = Self { project, options, request, nodes };
+        if is_narrow {
+            graph.list_what_is_needed()?;
+        }
+        Ok(graph)
+    }
+
+    /// Selects spans before anything is listed, to learn which part of each source to list.
+    fn list_what_is_needed(&mut self) -> Result<()> {
+        let is_known =
+            self.bind().and_then(|()| self.select()).is_ok() && self.nodes.iter().all(|node| node.unbound.is_none());
+        let now = self.options.now;
+        self.nodes.par_iter_mut().filter(|node| node.involved).try_for_each(|node| {
+            let Some(source) = node.table.source() else { return Ok(()) };
+            let wanted =
+                node.slots.iter().filter(|slot| slot.wanted).fold(Span::EMPTY, |hull, slot| hull.hull(slot.span));
+            // Without a `start`, files may have appeared before the first span that is stored.
+            let is_inside = !wanted.is_empty() && (node.table.start.is_some() || wanted.start > node.extent.start);
+            let range = if is_known && is_inside { wanted } else { Span::ALL };
+            node.take_listing(Some(list(node.table, source, node.is_loose(source), range, now)), now)
+        })
+    }
+}
+
+fn list(table: &Table, source: &SourceRole, is_loose: bool, range: Span, now: i64) -> Result<Listing> {
+    if is_loose {
+        source.connector.list_all()
+    } else {
+        source.connector.list(due_range(table, declared(table), now).intersect(range))
     }
 }
 
@@ -103,6 +114,16 @@ pub(super) fn due_range(table: &Table, extent: Span, now: i64) -> Span {
     }
     let open = table.calendar().span_at(now);
     Span::new(extent.start, extent.end.min(if table.partial { open.end } else { open.start }))
+}
+
+fn refuse_too_many(table: &Table, due: Span) -> Result<()> {
+    let calendar = table.calendar();
+    if !calendar.is_whole() && due.end.saturating_sub(due.start) / calendar.every.shortest() > MAX_SPANS as i64 {
+        return Err(
+            Error::project(format!("{} would have more than {MAX_SPANS} spans", table.name)).hint("set its `start`")
+        );
+    }
+    Ok(())
 }
 
 /// A source's stored columns, as the project now declares them.
@@ -138,25 +159,77 @@ impl Table {
     }
 }
 
-impl Node<'_> {
-    fn take_listing(&mut self, listing: Result<Listing>, now: i64) -> Result<()> {
+impl<'a> Node<'a> {
+    fn new(table: &'a Table, involved: bool, stored: Snapshot) -> Self {
+        let (columns, model, unbound, loose, error, slots) = Default::default();
+        let (extent, lookback) = (Span::EMPTY, Span::EMPTY);
+        Self {
+            table,
+            stored,
+            involved,
+            dormant: false,
+            columns,
+            model,
+            unbound,
+            extent,
+            listed: true,
+            loose,
+            lookback,
+            error,
+            slots,
+        }
+    }
+
+    fn is_loose(&self, source: &SourceRole) -> bool {
+        source.stores
+            && (source.connector.is_loose() || self.stored.root.as_ref().is_some_and(|root| root.manifest.is_some()))
+    }
+
+    /// The time whose spans are due, in a history that begins at `start`.
+    pub fn due(&self, start: i64, now: i64) -> Result<Span> {
+        let table = self.table;
+        let due = due_range(table, Span::new(start, table.end.unwrap_or(i64::MAX)), now);
+        refuse_too_many(table, due).map(|()| due)
+    }
+
+    fn take_listing(&mut self, listing: Option<Result<Listing>>, now: i64) -> Result<()> {
         let table = self.table;
         let had_pieces = || {
             let same_origin = self.stored.root.as_ref().is_some_and(|root| root.origin == table.origin());
-            same_origin && self.stored.receipts.values().any(|receipt| !receipt.pieces.is_empty())
+            let has_pieces = self.stored.receipts.values().any(|receipt| !receipt.pieces.is_empty());
+            same_origin && (has_pieces || !self.stored.manifest.pieces.is_empty())
         };
         let mut pieces: BTreeMap<i64, Vec<Piece>> = BTreeMap::new();
+        let mut loose = Vec::new();
         match listing {
-            Ok(Listing::Pieces(listed)) => pieces = listed,
-            Ok(Listing::Unknown) => self.listed = false,
+            None => {}
+            Some(Ok(Listing::Pieces(listed))) => pieces = listed,
+            Some(Ok(Listing::Loose(listed))) => loose = listed,
+            Some(Ok(Listing::Unknown)) => self.listed = false,
             // Raw files expire. That all of them have is no reason to stop.
-            Ok(Listing::Nothing(_)) if had_pieces() => {}
-            Ok(Listing::Nothing(error)) | Err(error) => self.error = Some(error.about(&table.name)),
+            Some(Ok(Listing::Nothing(_))) if had_pieces() => {}
+            Some(Ok(Listing::Nothing(error)) | Err(error)) => self.error = Some(error.about(&table.name)),
+        }
+        if let Some(source) = table.source().filter(|source| self.involved && self.listed && self.is_loose(source)) {
+            self.loose = Some(Loose::new(
+                table,
+                source,
+                &self.stored,
+                loose,
+                declared(table),
+                due_range(table, declared(table), now),
+            ));
         }
         let stored = self.stored.receipts.values().filter(|receipt| receipt.digest.rows > 0);
         let history = table.calendar().round_out(stored.fold(Span::EMPTY, |hull, receipt| hull.hull(receipt.span)));
-        let first_seen =
-            pieces.keys().next().copied().into_iter().chain((!history.is_empty()).then_some(history.start)).min();
+        let first_stored = self.stored.receipts.keys().next().map(|start| table.calendar().span_at(*start).start);
+        let first_seen = pieces
+            .keys()
+            .next()
+            .copied()
+            .into_iter()
+            .chain(first_stored.filter(|_| !self.is_relaid() || !history.is_empty()))
+            .min();
         let extent = Span::new(table.start.or(first_seen).unwrap_or(i64::MAX), table.end.unwrap_or(i64::MAX));
         self.lay_out(extent, now)?;
         let closed = self.slots.iter().rev().filter(|slot| slot.due && slot.span.end <= now);
@@ -176,10 +249,7 @@ impl Node<'_> {
         let (table, calendar) = (self.table, self.table.calendar());
         self.extent = if calendar.is_whole() { Span::ALL } else { extent };
         let due = due_range(table, extent, now);
-        if !calendar.is_whole() && due.end.saturating_sub(due.start) / calendar.every.shortest() > MAX_SPANS as i64 {
-            return Err(Error::project(format!("{} would have more than {MAX_SPANS} spans", table.name))
-                .hint("check its `start`"));
-        }
+        refuse_too_many(table, due)?;
         let slot = |span, due, receipt: Option<_>| {
             let (pieces, fetched, reads, kept) = Default::default();
             Slot {

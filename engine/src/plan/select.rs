@@ -2,6 +2,7 @@
 
 use super::Graph;
 use crate::error::{Error, Result};
+use crate::run::Ledger;
 
 impl Graph<'_> {
     pub(super) fn select(&mut self) -> Result<()> {
@@ -21,6 +22,21 @@ impl Graph<'_> {
         Ok(())
     }
 
+    /// Rebuilding a span whose rows were split from pieces means reading those again, once a run.
+    pub(super) fn force_pieces(&mut self, ledger: &Ledger) {
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            let Some(loose) = &mut node.loose else { continue };
+            node.slots
+                .iter()
+                .filter(|slot| slot.forced)
+                .filter_map(|slot| slot.receipt.as_ref())
+                .for_each(|receipt| loose.force(receipt));
+            if ledger.has_split(index) || node.error.is_some() {
+                loose.stale.clear();
+            }
+        }
+    }
+
     fn select_own(&mut self, index: usize, named: bool) -> Result<()> {
         let (request, node) = (self.request, &mut self.nodes[index]);
         let calendar = node.table.calendar();
@@ -28,7 +44,10 @@ impl Graph<'_> {
         let mut chosen = vec![request.spans.is_empty(); node.slots.len()];
         for key in &request.spans {
             let slots = node.meeting(calendar.parse(key)?);
-            if !node.slots[slots.clone()].iter().any(|slot| slot.due) && node.error.is_none() && node.unbound.is_none()
+            if !node.slots[slots.clone()].iter().any(|slot| slot.due)
+                && node.error.is_none()
+                && node.unbound.is_none()
+                && !node.has_pieces_to_split()
             {
                 let mut due = node.slots.iter().filter(|slot| slot.due).map(|slot| calendar.key(slot.span));
                 let hint = due.next().map_or("it has no closed spans yet".into(), |first| {

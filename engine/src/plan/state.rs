@@ -84,6 +84,9 @@ impl Graph<'_> {
         let reason = match &slot.receipt {
             None if node.is_relaid() => Ok(Some(Reason::Resplit)),
             None => Ok(Some(Reason::Missing)),
+            Some(receipt) if let Some(loose) = &node.loose => {
+                Ok(receipt.owners.iter().any(|(owner, _)| loose.stale.contains(owner)).then_some(Reason::Split))
+            }
             Some(receipt) if node.listed => {
                 decide::listed(receipt, node.table.fingerprint, &slot.pieces, slot.forced && again, loss)
             }
@@ -114,9 +117,9 @@ impl Graph<'_> {
         let mut reason = slot.receipt.as_ref().map_or(Some(Reason::Missing), |receipt| {
             decide::derived(receipt, table.fingerprint, node.model.as_ref().map(|model| &*model.shape), forced).or_else(
                 || {
-                    let sink = table.sink()?;
+                    table.sink()?;
                     let retyped = (receipt.shape.columns != node.columns).then_some(Reason::Columns);
-                    retyped.or_else(|| (!sink.holds(slot.span, &receipt.pieces)).then_some(Reason::Undelivered))
+                    retyped.or_else(|| (slot.pieces != receipt.pieces).then_some(Reason::Undelivered))
                 },
             )
         });

@@ -34,6 +34,10 @@ impl Layout {
     }
 }
 
+/// The columns that `by = "arrival"` adds.
+pub(crate) const ARRIVED_AT: &str = "_arrived_at";
+pub(crate) const FILE: &str = "_file";
+
 /// A source, a model or an export.
 pub(crate) struct Table {
     pub name: String,
@@ -64,6 +68,10 @@ pub(crate) struct SourceRole {
     pub lookback: usize,
     pub drop_outside: bool,
     pub drop_vanished: bool,
+    /// Whether a file's rows belong to the time at which it was first seen.
+    pub by_arrival: bool,
+    /// Whether its rows are copied into the warehouse.
+    pub stores: bool,
 }
 
 pub(crate) struct ModelRole {
@@ -124,7 +132,11 @@ impl Table {
 
     /// The table's folder in the warehouse.
     pub fn folder(&self) -> String {
-        if self.sink().is_some() { format!("_exports/{}", self.name) } else { self.name.clone() }
+        match &self.role {
+            Role::Export(_) => format!("_exports/{}", self.name),
+            Role::Source(source) if !source.stores => format!("_lakes/{}", self.name),
+            _ => self.name.clone(),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use chrono::format::StrftimeItems;
 use serde_json::json;
 
-use super::{Checks, Layout, ModelRole, Reads, Role, Setting, Settings, SourceRole, Table};
+use super::{ARRIVED_AT, Checks, Layout, ModelRole, Reads, Role, Setting, Settings, SourceRole, Table};
 use crate::connector::{Connectors, Context, Kind};
 use crate::error::{Error, Result, nearest, quote};
 use crate::sql::{ModelSql, parse_condition};
@@ -17,8 +17,18 @@ use crate::values::{Column, Spelling, Type};
 pub(super) const TABLE_KEYS: &[&str] =
     &["time", "every", "offset", "timezone", "start", "through", "partial", "columns", "checks"];
 pub(super) const MODEL_KEYS: &[&str] = &["sql", "reads", "ignore_changes"];
-const SOURCE_KEYS: &[&str] =
-    &["type", "input_timezone", "exclude", "lookback", "outside", "vanished", "date_format", "decimal_comma"];
+const SOURCE_KEYS: &[&str] = &[
+    "type",
+    "input_timezone",
+    "exclude",
+    "lookback",
+    "outside",
+    "vanished",
+    "date_format",
+    "decimal_comma",
+    "by",
+    "store",
+];
 
 pub(super) struct Entry<'a> {
     pub name: &'a str,
@@ -81,8 +91,20 @@ impl Entry<'_> {
     fn source(&self, around: &Surroundings) -> Result<Table> {
         let settings = self.settings;
         let kind = self.kind(&around.connectors.sources, &[TABLE_KEYS, SOURCE_KEYS])?;
-        let layout = self.layout(&[], around.zone)?;
-        let context = Context { dir: around.dir, calendar: &layout.calendar, time: layout.time.as_deref() };
+        let mut layout = self.layout(&[], around.zone)?;
+        let by_arrival = settings.read("by", |by| by.choice(&[("time", false), ("arrival", true)]))?.unwrap_or(false);
+        if by_arrival && layout.time.get_or_insert_with(|| ARRIVED_AT.into()) != ARRIVED_AT {
+            return Err(settings
+                .require("time")?
+                .error(format!("by arrival, rows are placed by {ARRIVED_AT}"))
+                .hint("leave `time` out"));
+        }
+        let stores = settings.read("store", Setting::flag)?.unwrap_or(true);
+        let context = Context {
+            dir: around.dir,
+            calendar: &layout.calendar,
+            time: layout.time.as_deref().filter(|_| !by_arrival),
+        };
         let date_format = settings.read("date_format", Setting::text)?;
         let items = |format: &str| {
             let items = StrftimeItems::new(format).parse_to_owned().ok().filter(|_| format.contains('%'));
@@ -95,15 +117,32 @@ impl Entry<'_> {
             spelling: Spelling {
                 zone: zone.unwrap_or_else(|| layout.calendar.zone.clone()),
                 date_format: settings.read("date_format", |format| format.parse(items))?,
-                decimal_comma: settings.read("decimal_comma", Setting::flag)?.unwrap_or(false),
+                depth: 0,
+                decimal_comma: settings.read("decimal_comma", Setting::flag)?,
             },
             exclude: settings.read("exclude", Setting::texts)?.unwrap_or_default(),
             lookback: settings.read("lookback", |count| count.number(0..=1_000_000))?.unwrap_or(0) as usize,
             drop_outside: drops("outside", "error")?.unwrap_or(false),
-            drop_vanished: drops("vanished", "keep")?.unwrap_or(false),
+            drop_vanished: drops("vanished", "keep")?.unwrap_or(false) || !stores,
+            by_arrival,
+            stores,
         };
         if layout.time.as_ref().is_some_and(|time| role.excludes(time)) {
             return Err(settings.require("exclude")?.error("the time column cannot be excluded"));
+        }
+        let (is_loose, is_whole) = (role.connector.is_loose(), layout.calendar.is_whole());
+        if by_arrival && (!is_loose || is_whole || !stores) {
+            return Err(settings
+                .require("by")?
+                .error("it needs `every`, and stored files under a `path` without templates"));
+        } else if is_loose && !is_whole && (layout.time.is_none() || !stores) {
+            return Err(settings.error("its `path` does not say which files belong to a span").hint(if stores {
+                "set `time` to split their rows by, or put the date in the path: \"data/{{ ds }}.csv\""
+            } else {
+                "put the date in the path: \"lake/day={{ ds }}/*.parquet\""
+            }));
+        } else if let Some(checks) = settings.get("checks").filter(|_| !stores) {
+            return Err(checks.error("rows that are read in place are not checked").hint("put the checks on a model"));
         }
         let mut excluded: Vec<_> = role.exclude.iter().map(|name| name.to_lowercase()).collect();
         excluded.sort();

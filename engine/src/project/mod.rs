@@ -6,10 +6,10 @@ mod order;
 mod reads;
 mod settings;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use definition::{Checks, Layout, ModelRole, Role, SourceRole, Table};
+pub(crate) use definition::{ARRIVED_AT, Checks, FILE, Layout, ModelRole, Role, SourceRole, Table};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 pub(crate) use reads::Reads;
@@ -18,7 +18,7 @@ pub use settings::{Environment, Setting, Settings};
 
 use crate::connector::Connectors;
 use crate::error::{Error, ErrorKind, Result, nearest, quote};
-use crate::store::{Disk, Store};
+use crate::store::{Location, Store};
 use crate::time::Zone;
 
 /// A checked project and its warehouse. Every command is a method of it.
@@ -77,8 +77,8 @@ impl Project {
             let settings = Settings::parse(text.trim_start_matches('\u{feff}'), &environment)?;
             settings.allow(&[&["warehouse", "timezone", "sources", "models", "exports"]])?;
             let zone = settings.read("timezone", |zone| zone.parse(Zone::parse))?.unwrap_or_else(Zone::utc);
-            let warehouse = settings.read("warehouse", |path| path.parse(local_path))?;
-            let store = Arc::new(Disk::new(dir.join(warehouse.unwrap_or_else(|| "warehouse".into()))));
+            let warehouse = settings.read("warehouse", |path| path.parse(|path| Location::parse(path, &dir)))?;
+            let store = warehouse.unwrap_or_else(|| Location::Local(dir.join("warehouse"))).into_store();
             let mut tables = Vec::new();
             for entry in order::entries(&settings, &dir)? {
                 let table =
@@ -122,14 +122,5 @@ fn unknown_table<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error 
     match nearest(name, known) {
         Some(nearest) => error.hint(format!("the nearest is `{nearest}`")),
         None => error.hint("add a [sources.NAME] entry to spanwise.toml"),
-    }
-}
-
-/// Reads a path on this machine, which may be written as a `file://` URL.
-pub fn local_path(text: &str) -> Result<PathBuf> {
-    match text.split_once("://") {
-        None => Ok(text.into()),
-        Some(("file", path)) => Ok(path.into()),
-        Some((scheme, _)) => Err(Error::project(format!("{scheme}:// is not supported; use a local path"))),
     }
 }

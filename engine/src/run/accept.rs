@@ -16,6 +16,7 @@ impl Project {
 
     fn accept_spans(&self, model: &str, options: &Options) -> Result<Vec<String>> {
         let (index, pool) = (self.find(model)?, pool(options)?);
+        self.store.prepare()?;
         let request = Request { tables: vec![model.into()], ..Request::default() };
         let (mut ledger, mut accepted) = (Ledger::new(self), Vec::new());
         for _ in 0..MAX_PASSES {

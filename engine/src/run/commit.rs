@@ -10,7 +10,7 @@ use super::{Event, Ledger, Report};
 use crate::error::{Error, Result};
 use crate::plan::{Graph, SlotId, State};
 use crate::table::Swap;
-use crate::values::{Column, Evidence, find_column};
+use crate::values::grow;
 
 pub(super) struct Pass<'a> {
     pub graph: Graph<'a>,
@@ -108,6 +108,13 @@ impl<'a> Pass<'a> {
 
     pub fn stage(&mut self, (index, at): SlotId, result: Result<Staged>) {
         let result = result.and_then(|staged| self.adopt_columns((index, at), staged));
+        if result.as_ref().is_ok_and(|staged| staged.strays) {
+            let name = &self.graph.nodes[index].table.name;
+            let warning = format!(
+                "{name}: its query has rows before or after the time of its inputs; set `start` and `through` to keep them"
+            );
+            (self.graph.options.on_event)(Event::Warning(&warning));
+        }
         let slot = &mut self.graph.nodes[index].slots[at];
         match result {
             Ok(staged) => (slot.receipt, slot.kept, slot.state) = (Some(staged.receipt), staged.kept, State::Fresh),
@@ -128,13 +135,7 @@ impl<'a> Pass<'a> {
         if node.table.source().is_none() || *found == node.columns {
             return Ok(staged);
         }
-        let mut columns = node.columns.clone();
-        for column in found {
-            match find_column(&columns, &column.name) {
-                Some(known) => columns[known].ty = Evidence::of(column.ty.clone()).above(&columns[known].ty),
-                None => columns.push(Column::clone(column)),
-            }
-        }
+        let columns = grow(&node.columns, found);
         if let Some(witness) = staged
             .widened
             .first()
@@ -170,7 +171,12 @@ impl<'a> Pass<'a> {
     pub fn conclude(&mut self, index: usize) {
         let node = &self.graph.nodes[index];
         let incomplete = || node.slots.iter().any(|slot| matches!(slot.state, State::Failed(_) | State::Blocked));
-        if !self.suspended[index] && node.is_relaid() && node.table.model().is_some() && incomplete() {
+        if !self.suspended[index]
+            && node.is_relaid()
+            && node.table.model().is_some()
+            && node.error.is_none()
+            && incomplete()
+        {
             let error =
                 Error::data("its new calendar takes effect once every span has been built").about(&node.table.name);
             self.fail_table(index, error.hint("the table keeps its previous rows; mend what failed and run again"));
@@ -217,13 +223,15 @@ impl<'a> Pass<'a> {
             changes.entry(*start).or_insert(None);
         }
         let offered: Vec<i64> = changes.keys().copied().collect();
+        // Spans that are fetched one by one own their rows, whatever pieces the table once had.
+        let manifest = (!node.listed && !node.stored.manifest.pieces.is_empty()).then(Arc::default);
+        let origin =
+            node.stored.root.as_ref().filter(|_| node.loose.is_some()).map_or(table.origin(), |root| root.origin);
         let swap = Swap {
-            operation: self.operation,
-            layout: table.layout.clone(),
-            columns: columns.clone(),
-            origin: table.origin(),
             seal: seal.filter(|_| !outdated),
-            changes,
+            manifest,
+            origin,
+            ..Swap::new(self.operation, table, columns.clone(), changes)
         };
         let swapped = table
             .sink()

@@ -5,14 +5,16 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use rayon::prelude::*;
 
 use super::checks::Checker;
 use super::job::{Job, guarded, unstage};
 use super::{Event, Pass};
 use crate::error::{Error, Result};
-use crate::plan::{Node, SlotId};
-use crate::table::{Part, PartitionWriter, Receipt, Shape};
+use crate::plan::SlotId;
+use crate::project::Table;
+use crate::table::{Part, PartitionWriter, Receipt, Shape, column_named};
 use crate::time::Zone;
 use crate::values::{Column, Evidence, Type, cast_exactly, find_column, schema_of};
 
@@ -22,7 +24,9 @@ impl Pass<'_> {
         if !node.slots.iter().any(|slot| slot.wanted) {
             return;
         }
-        if node.table.source().is_some() && node.slots.iter().any(|slot| slot.is_staged()) {
+        if node.table.source().is_some()
+            && (node.slots.iter().any(|slot| slot.is_staged()) || self.ledger.has_split(index))
+        {
             self.settle_columns(index);
         }
         let node = &self.graph.nodes[index];
@@ -94,7 +98,7 @@ impl Pass<'_> {
         let receipt =
             slot.receipt.clone().unwrap_or_else(|| Arc::new(Receipt::empty(slot.span, run, Receipt::UNKNOWN)));
         let subject = table.subject(slot.span);
-        let respelled = respelled_column(node, &receipt.shape);
+        let respelled = table.source().and_then(|_| respelling(&receipt.shape, &columns)).map(String::from);
         let readable =
             if node.listed { !slot.pieces.is_empty() && slot.pieces == receipt.pieces } else { receipt.run == run };
         if respelled.is_some() && readable {
@@ -108,9 +112,20 @@ impl Pass<'_> {
             });
         }
         if let Some(name) = respelled.filter(|name| table.declared_type(name).is_none()) {
-            let error = Error::data(format!("column {name} cannot become text: {subject} no longer has its values as they were written"))
-                .hint(format!("fix the input; or declare columns = {{ {name} = \"text\" }} to keep the old values as they print (2.50 as 2.5)"));
-            return Box::new(|| Err(error));
+            return Box::new(move || Err(cannot_become_text(&name, &subject)));
+        }
+        let is_new = |column: &&Column| find_column(&receipt.shape.columns, &column.name).is_none();
+        let is_gone = |column: &&Column| find_column(&columns, &column.name).is_none();
+        if let (Some(_), Some(new), Some(gone)) =
+            (table.model(), columns.iter().find(is_new), receipt.shape.columns.iter().find(is_gone))
+        {
+            let error = Error::data(format!(
+                "span {} would lose column {} and have no {}",
+                table.key(slot.span),
+                gone.name,
+                new.name
+            ));
+            return Box::new(move || Err(error.hint(REBUILD_ALL)));
         }
         Box::new(move || {
             let kept =
@@ -128,20 +143,11 @@ impl Pass<'_> {
                 project.feed(table, vec![Part::stored(receipt.clone())]).read_all(schema_of(&old, &Zone::utc()))
             {
                 let batch = batch?;
-                let arrays = batch.columns().iter().zip(&shape.columns).map(|(array, column)| {
-                    cast_exactly(array, &column.ty, &table.spelling()).map_err(|misfit| {
-                        let hint = if table.source().is_some() {
-                            "declare a type that holds it"
-                        } else {
-                            "build every span of the model: run it with no range, and mend what fails"
-                        };
-                        misfit
-                            .error
-                            .about(format_args!("column {} of {subject} cannot become {}", column.name, column.ty))
-                            .hint(hint)
-                    })
-                });
-                writer.write(&arrays.collect::<Result<Vec<_>>>()?, batch.num_rows())?;
+                writer.write(
+                    &convert_batch(table, &batch, &shape.columns)
+                        .map_err(|error| error.about(format_args!("span {}", table.key(receipt.span))))?,
+                    batch.num_rows(),
+                )?;
             }
             let written = writer.finish(None)?;
             Ok(Arc::new(Receipt {
@@ -179,15 +185,30 @@ impl Pass<'_> {
     }
 }
 
-/// A source's column that is becoming text, whose stored values would not print as they were written.
-fn respelled_column(node: &Node, shape: &Shape) -> Option<String> {
-    node.table.source()?;
-    let becomes_text =
-        |column: &&Column| column.ty != Type::Text && node.columns.contains(&Column::new(&column.name, Type::Text));
-    let mut columns = shape.in_files().map(|(_, column)| column).filter(becomes_text);
-    let respelled = columns.find(|column| {
-        let evidence = shape.evidence_of(&column.name);
-        evidence.respelled || (evidence.ty == Type::Date && column.ty == Type::Timestamp)
-    });
-    respelled.map(|column| column.name.clone())
+const REBUILD_ALL: &str = "build every span of the model: run it with no range, and mend what fails";
+
+/// A batch's values as `columns`, exactly. Those that it lacks are NULL.
+pub(super) fn convert_batch(table: &Table, batch: &RecordBatch, columns: &[Column]) -> Result<Vec<ArrayRef>> {
+    let convert = |column: &Column| match column_named(batch, &column.name) {
+        None => Ok(new_null_array(&column.ty.arrow(&Zone::utc()), batch.num_rows())),
+        Some(array) => cast_exactly(array, &column.ty, &table.spelling()).map_err(|misfit| {
+            let hint = if table.source().is_some() { "declare a type that holds it" } else { REBUILD_ALL };
+            misfit.error.about(format_args!("column {} cannot become {}", column.name, column.ty)).hint(hint)
+        }),
+    };
+    columns.iter().map(convert).collect()
+}
+
+/// A source's column whose values would not become the text that they were read from, as `columns`.
+pub(super) fn respelling<'s>(shape: &'s Shape, columns: &[Column]) -> Option<&'s str> {
+    let is_respelled = |old: &&Column| {
+        find_column(columns, &old.name)
+            .is_some_and(|new| shape.evidence_of(&old.name).is_respelled_by(&old.ty, &columns[new].ty))
+    };
+    shape.columns.iter().find(is_respelled).map(|column| column.name.as_str())
+}
+
+pub(super) fn cannot_become_text(name: &str, subject: &str) -> Error {
+    Error::data(format!("column {name} cannot become text: {subject} no longer has its values as they were written"))
+        .hint(format!("fix the input; or declare columns = {{ {name} = \"text\" }} to keep the old values as they print (2.50 as 2.5)"))
 }

@@ -8,46 +8,68 @@ use std::ops::ControlFlow;
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 
 use super::job::{Outside, confine};
-use crate::connector::{Input, Intake, Locate};
+use crate::connector::{Input, Intake, Locate, Piece};
 use crate::error::{Error, Result, quote};
-use crate::project::{SourceRole, Table};
-use crate::table::{PARTITION_KEY, PartitionWriter, Shape};
+use crate::project::{ARRIVED_AT, FILE, SourceRole, Table};
+use crate::table::{PARTITION_KEY, Shape};
 use crate::time::{Span, Zone};
-use crate::values::{Cells, Column, Evidence, MAX_COLUMNS, Misfit, Type, cast_exactly, convert, examine, find_column};
+use crate::values::{
+    Cell, CellKind, Cells, Column, Evidence, MAX_COLUMNS, Misfit, Type, cast_exactly, convert, examine, find_column,
+    same_name,
+};
 
-type NewWriter<'a> = &'a dyn Fn(&Shape) -> PartitionWriter<'a>;
+/// Where typed rows go.
+pub(super) trait Destination {
+    fn write(&mut self, shape: &Shape, arrays: &[ArrayRef], rows: usize) -> Result<()>;
 
-pub(super) struct Typed<'a> {
+    /// Forgets the rows so far. Returns whether there were any.
+    fn restart(&mut self) -> bool;
+}
+
+/// The time that an input's rows are wanted for.
+#[derive(Clone, Copy)]
+pub(super) enum Scope<'a> {
+    Span(Span),
+    /// A piece that may have rows of any time; those outside the extent are left out.
+    Loose(Span, &'a Piece),
+}
+
+pub(super) struct Typed {
     pub shape: Shape,
     /// For each column that outgrew a type that it had: the value that did it.
     pub widened: Vec<Error>,
-    pub writer: Option<PartitionWriter<'a>>,
+    /// Whether any row was outside the scope.
+    pub dropped: bool,
 }
 
-struct Typing<'a> {
+struct Typing<'a, 'd> {
     table: &'a Table,
     source: &'a SourceRole,
-    span: Span,
+    scope: Scope<'a>,
     /// Without it, the first rows are only sampled.
-    new_writer: Option<NewWriter<'a>>,
-    typed: Typed<'a>,
-    /// How many of the columns had a type before this input.
+    destination: Option<&'a mut (dyn Destination + 'd)>,
+    constants: Vec<(String, String)>,
+    typed: Typed,
+    /// Which of the columns had a type before this input.
     known: Vec<bool>,
     read_again: bool,
 }
 
 pub(super) fn read<'a>(
-    (table, source): (&'a Table, &'a SourceRole),
-    span: Span,
+    table: &'a Table,
+    scope: Scope<'a>,
     input: &dyn Input,
     columns: &[Column],
-    new_writer: Option<NewWriter<'a>>,
-) -> Result<Typed<'a>> {
+    destination: Option<&'a mut (dyn Destination + '_)>,
+) -> Result<Typed> {
+    let source = table.source().ok_or_else(|| Error::usage(format!("{} is not a source", table.name)))?;
     let shape =
         Shape { columns: columns.to_vec(), evidence: vec![Evidence::default(); columns.len()], read_as: Vec::new() };
     let known = columns.iter().map(|column| column.ty != Type::Unknown).collect();
-    let typed = Typed { shape, widened: Vec::new(), writer: None };
-    let mut typing = Typing { table, source, span, new_writer, typed, known, read_again: false };
+    let typed = Typed { shape, widened: Vec::new(), dropped: false };
+    let mut typing =
+        Typing { table, source, scope, destination, constants: Vec::new(), typed, known, read_again: false };
+    typing.constants(Vec::new());
     input.read(&mut typing)?;
     if std::mem::take(&mut typing.read_again) {
         input.read(&mut typing)?;
@@ -58,7 +80,15 @@ pub(super) fn read<'a>(
     Ok(typing.typed)
 }
 
-impl Intake for Typing<'_> {
+impl Intake for Typing<'_, '_> {
+    fn constants(&mut self, constants: Vec<(String, String)>) {
+        self.constants = constants;
+        if let (Scope::Loose(_, piece), true) = (self.scope, self.source.by_arrival) {
+            let arrived = piece.arrived.map(|arrived| Zone::utc().show(arrived)).unwrap_or_default();
+            self.constants.extend([(ARRIVED_AT.into(), arrived), (FILE.into(), piece.id.clone())]);
+        }
+    }
+
     fn text(&mut self, columns: &[(&str, Cells)], rows: usize, locate: Locate) -> Result<ControlFlow<()>> {
         let names = columns.iter().map(|(name, _)| *name);
         self.take(names, rows, locate, |typing, given, at| typing.text_column(at, columns[given].1, locate))
@@ -72,7 +102,7 @@ impl Intake for Typing<'_> {
     }
 }
 
-impl Typing<'_> {
+impl Typing<'_, '_> {
     fn take<'n>(
         &mut self,
         names: impl Iterator<Item = &'n str> + Clone,
@@ -80,6 +110,10 @@ impl Typing<'_> {
         locate: Locate,
         mut read: impl FnMut(&mut Self, usize, usize) -> Result<ArrayRef, Misfit>,
     ) -> Result<ControlFlow<()>> {
+        let mut constants = self.constants.clone();
+        constants.retain(|(constant, _)| !names.clone().any(|name| same_name(name, constant)));
+        let own = names.clone().count();
+        let names = names.map(|name| name as &str).chain(constants.iter().map(|(name, _)| name.as_str()));
         if let Some(time) =
             self.table.layout.time.as_ref().filter(|_| rows > 0 && !names.clone().any(|name| self.table.is_time(name)))
         {
@@ -98,27 +132,38 @@ impl Typing<'_> {
                     .at(locate(0))
                     .hint("letter case and spacing do not count"));
             }
-            arrays[at] = Some(read(self, given, at).map_err(|misfit| self.blame(at, misfit, locate))?);
+            let array = match given.checked_sub(own).map(|constant| &constants[constant].1) {
+                None => read(self, given, at),
+                Some(text) => {
+                    let cell = if text.is_empty() { Cell::NULL } else { Cell::new(CellKind::Bare, 0, text.len()) };
+                    self.text_column(at, Cells { text, cells: &vec![cell; rows] }, locate)
+                }
+            };
+            arrays[at] = Some(array.map_err(|misfit| self.blame(at, misfit, locate))?);
         }
         if rows == 0 {
             return Ok(ControlFlow::Continue(()));
         }
-        let Some(new_writer) = self.new_writer else { return Ok(ControlFlow::Break(())) };
+        if self.destination.is_none() {
+            return Ok(ControlFlow::Break(()));
+        }
         let columns = &self.typed.shape.columns;
         let absent = |column: &Column| new_null_array(&column.ty.arrow(&Zone::utc()), rows);
         let arrays = columns
             .iter()
             .enumerate()
             .map(|(at, column)| arrays.get(at).cloned().flatten().unwrap_or_else(|| absent(column)));
-        let outside = if self.source.drop_outside {
-            Outside::Drop
-        } else {
-            Outside::Refuse("fix the input or its time zone, or set outside = \"drop\"")
+        let (span, outside) = match self.scope {
+            Scope::Span(span) if !self.source.drop_outside => {
+                (span, Outside::Refuse("fix the input or its time zone, or set outside = \"drop\""))
+            }
+            Scope::Span(span) | Scope::Loose(span, _) => (span, Outside::Drop),
         };
-        let (arrays, rows) = confine(self.table, columns, arrays.collect(), rows, self.span, outside)
+        let (arrays, kept) = confine(self.table, columns, arrays.collect(), rows, span, outside)
             .map_err(|(at, misfit)| self.blame(at, misfit, locate))?;
-        if !self.read_again {
-            self.typed.writer.get_or_insert_with(|| new_writer(&self.typed.shape)).write(&arrays, rows)?;
+        self.typed.dropped |= kept < rows;
+        if let Some(destination) = self.destination.as_mut().filter(|_| !self.read_again && kept > 0) {
+            destination.write(&self.typed.shape, &arrays, kept)?;
         }
         Ok(ControlFlow::Continue(()))
     }
@@ -161,7 +206,7 @@ impl Typing<'_> {
         let column = &mut self.typed.shape.columns[at];
         if column.ty != ty {
             column.ty = ty;
-            self.read_again |= self.typed.writer.take().is_some();
+            self.read_again |= self.destination.as_mut().is_some_and(|destination| destination.restart());
         }
     }
 

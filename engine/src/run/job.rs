@@ -9,13 +9,14 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::FilterBuilder;
 
 use super::checks::Checker;
-use super::{export, intake};
+use super::export;
+use super::intake::{self, Destination, Scope};
 use crate::connector::{Input, Piece};
 use crate::error::{Error, Result};
 use crate::plan::{Graph, SlotId};
 use crate::project::{Project, Role, SourceRole, Table};
 use crate::sql::{BoundModel, Cores};
-use crate::table::{Feed, InputRead, Part, PartitionWriter, Receipt, Shape, Written, discard, instants};
+use crate::table::{Feed, InputRead, Lake, Part, PartitionWriter, Receipt, Shape, Written, discard, instants};
 use crate::time::Span;
 use crate::values::{Column, Misfit, cast_exactly};
 
@@ -33,6 +34,8 @@ pub(super) struct Job<'a> {
     model: Option<Arc<BoundModel>>,
     feeds: Vec<Feed>,
     inputs: Vec<InputRead>,
+    /// The model's time where the project leaves it to the inputs, and whether a row fell outside it.
+    inherited: (Span, bool),
     listed: bool,
     open: bool,
     allow_loss: bool,
@@ -46,6 +49,8 @@ pub(super) struct Staged {
     pub kept: Option<Arc<[RecordBatch]>>,
     /// For each of a source's columns that outgrew its type: the value that did it.
     pub widened: Vec<Error>,
+    /// Whether a model's query gave rows that none of its spans holds.
+    pub strays: bool,
 }
 
 impl<'a> Job<'a> {
@@ -64,6 +69,13 @@ impl<'a> Job<'a> {
             model: node.model.clone(),
             feeds: graph.feeds(id),
             inputs: graph.inputs_read(id),
+            inherited: (
+                Span::new(
+                    table.start.map_or(node.extent.start, |_| i64::MIN),
+                    table.end.map_or(node.extent.end, |_| i64::MAX),
+                ),
+                false,
+            ),
             listed: node.listed,
             open: !node.listed && !table.calendar().is_whole() && slot.span.end > graph.options.now,
             allow_loss: graph.request.allow_loss,
@@ -114,22 +126,22 @@ impl<'a> Job<'a> {
             open: self.open,
             ..Receipt::empty(self.span, self.run, self.table.fingerprint)
         };
-        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new() }
+        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new(), strays: self.inherited.1 }
     }
 
     fn load(&mut self, source: &'a SourceRole) -> Result<Staged> {
+        if !source.stores {
+            let (digest, shape) = Lake::survey(self.table, source, &self.pieces, &self.columns)?;
+            return Ok(self.stage(shape.into(), Written { files: Vec::new(), digest, kept: None }));
+        }
         let input = self.fetched.take().unwrap_or_else(|| source.connector.fetch(self.span, &self.pieces))?;
-        let (store, table, span, room) = (&*self.project.store, self.table, self.span, self.room);
-        let new_writer = move |shape: &Shape| PartitionWriter::new(store, table, span, shape, room);
-        let typed = intake::read((table, source), span, &*input, &self.columns, Some(&new_writer))?;
-        let written = typed.writer.unwrap_or_else(|| self.writer(&typed.shape)).finish(self.previous.as_deref())?;
+        let mut partition = Partition { job: self, writer: None };
+        let typed = intake::read(self.table, Scope::Span(self.span), &*input, &self.columns, Some(&mut partition))?;
+        let written = partition.writer.unwrap_or_else(|| self.writer(&typed.shape)).finish(self.previous.as_deref())?;
         let had = self.previous.as_ref().map_or(0, |previous| previous.digest.rows);
         if written.digest.rows == 0 && had > 0 && !self.allow_loss && !source.drop_vanished {
-            let mut error = Error::data(format!("the source came back empty over existing rows ({had})"));
-            if let Some(piece) = self.pieces.first().filter(|_| self.listed) {
-                error = error.at(source.connector.describe(piece));
-            }
-            return Err(error.hint("if they are really gone, take that with --allow-loss"));
+            let piece = self.pieces.first().filter(|_| self.listed).map(|piece| source.connector.describe(piece));
+            return Err(piece.into_iter().fold(came_back_empty(had), Error::at));
         }
         Ok(Staged { widened: typed.widened, ..self.stage(typed.shape.into(), written) })
     }
@@ -164,13 +176,39 @@ impl<'a> Job<'a> {
                 cast_exactly(array, &columns[at].ty, &spelling)
                     .map_err(|misfit| blame((at, misfit)).hint("round it in the query, or give it a wider type"))
             });
-            let (arrays, rows) =
-                confine(table, columns, stored.collect::<Result<_>>()?, batch.num_rows(), self.span, outside)
-                    .map_err(blame)?;
+            let (stored, all): (Vec<_>, _) = (stored.collect::<Result<_>>()?, batch.num_rows());
+            let (arrays, rows) = confine(table, columns, stored.clone(), all, self.span, outside).map_err(blame)?;
+            if let Some(time) =
+                table.layout.time_index(columns).filter(|_| rows < all && role.reads.iter().any(Option::is_some))
+            {
+                self.inherited.1 |=
+                    instants(&stored[time], table.calendar())?.iter().any(|at| !self.inherited.0.contains(*at));
+            }
             take(&arrays, rows)?;
         }
         Ok(())
     }
+}
+
+/// A source's writer, which starts once the first rows have shown their types.
+struct Partition<'j, 'a> {
+    job: &'j Job<'a>,
+    writer: Option<PartitionWriter<'a>>,
+}
+
+impl Destination for Partition<'_, '_> {
+    fn write(&mut self, shape: &Shape, arrays: &[ArrayRef], rows: usize) -> Result<()> {
+        self.writer.get_or_insert_with(|| self.job.writer(shape)).write(arrays, rows)
+    }
+
+    fn restart(&mut self) -> bool {
+        self.writer.take().is_some()
+    }
+}
+
+pub(super) fn came_back_empty(had: u64) -> Error {
+    Error::data(format!("the source came back empty over existing rows ({had})"))
+        .hint("if they are really gone, take that with --allow-loss")
 }
 
 /// Turns a panic into the failure of one piece of work.

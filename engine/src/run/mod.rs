@@ -15,7 +15,9 @@ mod job;
 mod report;
 mod resplit;
 mod sample;
+mod scatter;
 mod schedule;
+mod split;
 mod verify;
 
 use std::num::NonZeroUsize;
@@ -41,6 +43,8 @@ pub struct Options {
     /// The time that the command takes it to be, in microseconds since 1970.
     pub now: i64,
     pub jobs: NonZeroUsize,
+    /// The bytes that rows waiting to be split or read may take between them.
+    pub memory: usize,
     /// How long a run works before it commits what it has.
     pub commit_every: Duration,
     /// Called from any thread; it must return quickly.
@@ -66,6 +70,7 @@ impl Default for Options {
         Self {
             now: chrono::Utc::now().timestamp_micros(),
             jobs: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            memory: 1 << 30,
             commit_every: Duration::from_secs(30),
             on_event: Arc::new(|_| {}),
         }
@@ -78,13 +83,15 @@ impl Project {
         let pool = pool(options)?;
         let mut ledger = Ledger::new(self);
         let mut passes = || {
+            self.store.prepare()?;
             for _ in 0..MAX_PASSES {
                 let planned = pool.install(|| {
                     let mut graph = Graph::open_to_run(self, request, options)?;
                     if graph.resplit(&mut ledger)? {
                         return Ok(None);
                     }
-                    graph.assess_with_samples(&ledger).map(|()| Some(graph))
+                    graph.assess_with_samples(&ledger)?;
+                    Ok::<_, Error>((!graph.split(&mut ledger)?).then_some(graph))
                 });
                 if let Some(graph) = planned?
                     && let Some(report) = Pass::new(graph, &mut ledger, &pool).run()?

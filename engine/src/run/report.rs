@@ -67,6 +67,8 @@ pub(crate) struct Ledger {
     failed: Vec<BTreeMap<Option<Span>, Error>>,
     /// Spans of exports that must be sent again, whatever their receipts say.
     doubted: BTreeSet<(usize, Span)>,
+    /// Tables whose pieces have been split. One that keeps growing must not keep the run going.
+    split: BTreeSet<usize>,
 }
 
 struct Committed {
@@ -84,6 +86,7 @@ impl Ledger {
             committed: tables().map(|_| BTreeMap::new()).collect(),
             failed: tables().map(|_| BTreeMap::new()).collect(),
             doubted: BTreeSet::new(),
+            split: BTreeSet::new(),
         }
     }
 
@@ -97,6 +100,14 @@ impl Ledger {
 
     pub fn table_failure(&self, table: usize) -> Option<&Error> {
         self.failed[table].get(&None)
+    }
+
+    pub fn has_split(&self, table: usize) -> bool {
+        self.split.contains(&table)
+    }
+
+    pub(super) fn finish_split(&mut self, table: usize) {
+        self.split.insert(table);
     }
 
     pub fn doubts(&self, table: usize, span: Span) -> bool {

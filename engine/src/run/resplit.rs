@@ -1,40 +1,46 @@
 //! Cuts a source's stored rows by its new calendar or time column, in one commit. The input may be
 //! long gone, so nothing is fetched.
+//!
+//! A file that was picked for one span may now have rows in several. So from here on the table keeps
+//! a manifest of its files, as if their path were plain, and a changed one replaces its own rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::array::{Array, RecordBatch};
 use rayon::prelude::*;
 
-use super::Ledger;
+use super::conform::convert_batch;
+use super::scatter::{Fragment, Runs, extend_runs, for_each_run, scatter_each};
+use super::{Ledger, Options};
 use crate::error::{Error, Result};
 use crate::plan::Graph;
 use crate::project::{Project, Table};
-use crate::table::{Feed, Part, PartitionWriter, Receipt, Shape, Snapshot, Swap, Written, discard, instants};
+use crate::table::{Loaded, Manifest, Part, PartitionWriter, Receipt, Shape, Snapshot, Swap, discard};
 use crate::time::{Span, Zone};
-use crate::values::{Column, Type, cast_exactly, schema_of};
-
-/// Rows are sorted into their spans in memory, and written out whenever there are this many bytes.
-const BUFFER_BYTES: usize = 128 << 20;
+use crate::values::{Column, Evidence, Type, schema_of};
 
 impl Graph<'_> {
     /// Returns whether it found a table to split, in which case the graph is out of date.
     pub(super) fn resplit(&mut self, ledger: &mut Ledger) -> Result<bool> {
         let is_due = |index: &usize| {
             let node = &self.nodes[*index];
-            node.involved && node.table.source().is_some() && node.is_relaid()
+            node.involved && node.table.source().is_some_and(|source| source.stores) && node.is_relaid()
         };
         let Some(index) = (0..self.nodes.len()).find(is_due) else { return Ok(false) };
         let (project, node) = (self.project, &mut self.nodes[index]);
         let table = node.table;
-        let (columns, receipts) =
-            split(project, table, &node.stored, ledger.run).map_err(|error| error.about(&table.name))?;
+        let resplit =
+            Resplit::new(project, table, &node.stored, ledger.run).map_err(|error| error.about(&table.name))?;
+        let receipts = resplit.receipts(self.options).map_err(|error| error.about(&table.name))?;
         let mut changes: BTreeMap<_, _> = node.stored.receipts.keys().map(|start| (*start, None)).collect();
         changes.extend(receipts.iter().map(|receipt| (receipt.span.start, Some(receipt.clone()))));
         let origin = node.stored.root.as_ref().map_or(0, |root| root.origin);
-        let swap = Swap { operation: "resplit", layout: table.layout.clone(), columns, origin, seal: None, changes };
+        let swap = Swap {
+            origin,
+            manifest: resplit.manifest.map(Arc::new),
+            ..Swap::new("resplit", table, resplit.columns, changes)
+        };
         let landed = !swap.commit(&*project.store, &mut node.stored)?.overtaken;
         for receipt in receipts {
             if landed {
@@ -47,53 +53,121 @@ impl Graph<'_> {
     }
 }
 
-fn split(project: &Project, table: &Table, stored: &Snapshot, run: u64) -> Result<(Vec<Column>, Vec<Arc<Receipt>>)> {
-    let (calendar, mut columns) = (table.calendar(), stored.columns().to_vec());
-    let time = table.layout.time_index(&columns);
-    if time.is_none() && !calendar.is_whole() && stored.receipts.values().any(|receipt| receipt.digest.rows > 0) {
-        return Err(Error::project(
-            "its calendar changed, but its stored rows do not have the `time` column to be split by",
-        )
-        .hint("name a stored column, or give the source a new name to load it afresh"));
-    }
-    let feed =
-        |receipt: &Arc<Receipt>| Feed { parts: vec![Part::stored(receipt.clone())], ..project.feed(table, Vec::new()) };
-    let schema = schema_of(&columns, &Zone::utc());
-    if let Some(time) = time.filter(|time| !columns[*time].ty.is_time()) {
-        columns[time].ty = Type::Timestamp;
-    }
-    let shape = Shape { columns: columns.clone(), ..Shape::default() };
-    let scatter = |old: &Arc<Receipt>| scatter(project, table, &shape, time, feed(old).read_all(schema.clone()));
-    let fragments: Vec<_> =
-        stored.receipts.values().collect::<Vec<_>>().into_par_iter().map(scatter).collect::<Result<_>>()?;
+struct Resplit<'a> {
+    project: &'a Project,
+    table: &'a Table,
+    stored: &'a Snapshot,
+    run: u64,
+    columns: Vec<Column>,
+    /// Each run of stored rows, by its tag: the partition that it is in, and its owner.
+    runs: Vec<(&'a Arc<Receipt>, u32)>,
+    /// Each stored partition, with the tags and lengths of its runs.
+    partitions: Vec<(&'a Arc<Receipt>, Runs)>,
+    /// The manifest that the table gets, if it has files and had none.
+    manifest: Option<Manifest>,
+}
 
-    let mut new: BTreeMap<Span, (Receipt, Vec<&Arc<Receipt>>)> = BTreeMap::new();
-    let blank = |span| (Receipt::empty(span, run, table.fingerprint), Vec::new());
-    for (old, fragments) in stored.receipts.values().zip(fragments) {
-        for (span, written) in fragments {
-            let (receipt, from) = new.entry(span).or_insert_with(|| blank(span));
-            receipt.files.extend(written.files);
-            receipt.digest += written.digest;
-            from.push(old);
+impl<'a> Resplit<'a> {
+    fn new(project: &'a Project, table: &'a Table, stored: &'a Snapshot, run: u64) -> Result<Self> {
+        let mut columns = stored.columns().to_vec();
+        match table.layout.time_index(&columns) {
+            Some(time) if !columns[time].ty.is_time() => columns[time].ty = Type::Timestamp,
+            None if !table.calendar().is_whole() && stored.receipts.values().any(|receipt| receipt.digest.rows > 0) => {
+                return Err(Error::project(
+                    "its calendar changed, but its stored rows do not have the `time` column to be split by",
+                )
+                .hint("name a stored column, or give the source a new name to load it afresh"));
+            }
+            _ => {}
         }
-        for span in calendar.spans(old.span).take_while(|_| old.span != Span::ALL) {
-            new.entry(span).or_insert_with(|| blank(span));
+        let (mut runs, mut partitions, mut loaded) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut owner_by_first_piece = BTreeMap::new();
+        for old in stored.receipts.values() {
+            let mut own = old.runs();
+            // Nothing says which of a span's files a row is from, so they own its rows together.
+            if let Some(first) = old.pieces.first() {
+                let next = owner_by_first_piece.len() as u32;
+                let owner = *owner_by_first_piece.entry(&first.id).or_insert(next);
+                own.iter_mut().for_each(|run| run.0 = owner);
+                let entry = |piece: &crate::connector::Piece| Loaded {
+                    definition: old.definition,
+                    ..Loaded::new(piece.clone(), owner, Span::ALL)
+                };
+                loaded.extend(old.pieces.iter().map(|piece| (&piece.id, (entry(piece), &*old.shape))));
+            }
+            let tagged = own.into_iter().map(|(owner, rows)| {
+                runs.push((old, owner));
+                (runs.len() as u32 - 1, rows)
+            });
+            partitions.push((old, tagged.collect()));
         }
+        let manifest = (!loaded.is_empty()).then(|| {
+            Manifest::default().replace(&BTreeSet::new(), loaded.values().map(|(entry, shape)| (entry, *shape)))
+        });
+        Ok(Self { project, table, stored, run, columns, runs, partitions, manifest })
     }
-    let receipts = new.into_values().map(|(mut receipt, from)| {
-        let mut evidence = vec![crate::values::Evidence::default(); columns.len()];
-        for old in from {
-            columns.iter().zip(&mut evidence).for_each(|(column, all)| all.join(&old.shape.evidence_of(&column.name)));
-            receipt.pieces.extend(old.pieces.iter().cloned());
-            receipt.definition = if old.definition == table.fingerprint { receipt.definition } else { old.definition };
+
+    fn receipts(&self, options: &Options) -> Result<Vec<Arc<Receipt>>> {
+        let (table, utc) = (self.table, Zone::utc());
+        let (time, schema) = (table.layout.time_index(&self.columns), schema_of(&self.columns, &utc));
+        let (results, mut fragments) =
+            scatter_each(&self.partitions, (&table.layout, options), |(old, runs), scatter| {
+                let batches = self
+                    .project
+                    .feed(table, vec![Part::stored(Arc::clone(old))])
+                    .read_all(schema_of(self.stored.columns(), &utc));
+                for_each_run(batches, runs, |tag, batch| {
+                    let batch = RecordBatch::try_new(schema.clone(), convert_batch(table, &batch, &self.columns)?)?;
+                    if let Some(time) = time.filter(|time| batch.column(*time).null_count() > 0) {
+                        return Err(Error::data(format!(
+                            "a stored row has no {}, so it cannot be placed",
+                            self.columns[time].name
+                        )));
+                    }
+                    scatter.push(batch, time, tag)
+                })
+            })?;
+        results.into_iter().collect::<Result<()>>()?;
+        for old in self.stored.receipts.values().filter(|old| old.span != Span::ALL) {
+            for span in table.calendar().spans(old.span) {
+                fragments.entry(span).or_default();
+            }
         }
-        time.inspect(|time| evidence[*time].ty = columns[*time].ty.clone());
-        receipt.pieces.sort_by(|a, b| a.id.cmp(&b.id));
-        receipt.pieces.dedup();
-        receipt.open = !calendar.is_whole() && !was_fetched(stored, receipt.span);
-        Arc::new(Receipt { shape: Arc::new(Shape { evidence, ..shape.clone() }), ..receipt })
-    });
-    Ok((columns.clone(), receipts.collect()))
+        fragments.par_iter().map(|(span, fragments)| self.gather(*span, fragments)).collect()
+    }
+
+    fn gather(&self, span: Span, fragments: &[Fragment]) -> Result<Arc<Receipt>> {
+        let table = self.table;
+        let mut shape = Shape { columns: self.columns.clone(), ..Shape::default() };
+        let (mut writer, mut owners) =
+            (PartitionWriter::new(&*self.project.store, table, span, &shape, 0), Runs::new());
+        let mut from: Vec<&Arc<Shape>> = Vec::new();
+        for fragment in fragments {
+            let batch = fragment.read()?;
+            writer.write(batch.columns(), batch.num_rows())?;
+            for (tag, rows) in &fragment.runs {
+                let (old, owner) = self.runs[*tag as usize];
+                extend_runs(&mut owners, owner, *rows);
+                from.extend((!from.contains(&&old.shape)).then_some(&old.shape));
+            }
+        }
+        let evidence = |column: &Column| match table.is_time(&column.name) {
+            true => Evidence { respelled: true, ..Evidence::of(column.ty.clone()) },
+            false => Evidence::of_all(from.iter().map(|shape| shape.evidence_of(&column.name))),
+        };
+        shape.evidence = self.columns.iter().map(evidence).collect();
+        owners.retain(|_| self.manifest.is_some() || !self.stored.manifest.pieces.is_empty());
+        let (written, open) = (writer.finish(None)?, !table.calendar().is_whole() && !was_fetched(self.stored, span));
+        let receipt = Receipt::empty(span, self.run, table.fingerprint);
+        Ok(Arc::new(Receipt {
+            digest: written.digest,
+            files: written.files,
+            shape: shape.into(),
+            owners,
+            open,
+            ..receipt
+        }))
+    }
 }
 
 /// Whether closed spans cover all of `span` from the start of the stored history on.
@@ -107,53 +181,4 @@ fn was_fetched(stored: &Snapshot, span: Span) -> bool {
         covered = old.span.end;
     }
     covered >= span.end
-}
-
-/// Writes one old partition's rows as files of the new spans that they belong to.
-fn scatter(
-    project: &Project,
-    table: &Table,
-    shape: &Shape,
-    time: Option<usize>,
-    batches: crate::table::Batches,
-) -> Result<Vec<(Span, Written)>> {
-    let (calendar, schema) = (table.calendar(), schema_of(&shape.columns, &Zone::utc()));
-    let (mut written, mut sorted, mut bytes) = (Vec::new(), BTreeMap::<Span, Vec<RecordBatch>>::new(), 0);
-    let mut batches = batches.peekable();
-    while let Some(batch) = batches.next() {
-        let mut arrays = batch?.columns().to_vec();
-        let mut rows: BTreeMap<Span, Vec<u32>> = BTreeMap::new();
-        if let Some(time) = time {
-            arrays[time] = cast_exactly(&arrays[time], &shape.columns[time].ty, &table.spelling())
-                .map_err(|misfit| misfit.error)?;
-            if arrays[time].null_count() > 0 {
-                return Err(Error::data(format!(
-                    "a stored row has no {}, so it cannot be placed",
-                    shape.columns[time].name
-                )));
-            }
-            let mut span = Span::EMPTY;
-            for (row, instant) in (0..).zip(instants(&arrays[time], calendar)?.iter()) {
-                span = if span.contains(*instant) { span } else { calendar.span_at(*instant) };
-                rows.entry(span).or_default().push(row);
-            }
-        }
-        let batch = RecordBatch::try_new(schema.clone(), arrays)?;
-        bytes += batch.get_array_memory_size();
-        if time.is_none() {
-            sorted.entry(Span::ALL).or_default().push(batch.clone());
-        }
-        for (span, rows) in rows {
-            sorted.entry(span).or_default().push(take_record_batch(&batch, &UInt32Array::from(rows))?);
-        }
-        if bytes >= BUFFER_BYTES || batches.peek().is_none() {
-            for (span, batches) in std::mem::take(&mut sorted) {
-                let mut writer = PartitionWriter::new(&*project.store, table, span, shape, 0);
-                batches.iter().try_for_each(|batch| writer.write(batch.columns(), batch.num_rows()))?;
-                written.push((span, writer.finish(None)?));
-            }
-            bytes = 0;
-        }
-    }
-    Ok(written)
 }

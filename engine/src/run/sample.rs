@@ -1,10 +1,12 @@
 //! Learns the columns of a source that has no rows yet, so that its models can be planned, and can
 //! read its partitions from memory, in the same pass that loads it.
 
+use super::Ledger;
+use super::intake::{self, Scope};
 use super::job::guarded;
-use super::{Ledger, intake};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::Graph;
+use crate::table::Lake;
 
 /// Where in a source's pending spans to look, in quarters. The first may be empty, or corrupt.
 const PLACES: [usize; 4] = [0, 4, 2, 3];
@@ -46,12 +48,16 @@ impl Graph<'_> {
             node.slots.iter_mut().filter(|slot| slot.is_pending() && !(listed && slot.pieces.is_empty())).collect();
         let at = pending.len().saturating_sub(1) * place / 4;
         let Some(slot) = pending.get_mut(at).filter(|slot| slot.fetched.is_none()) else { return false };
-        let Ok(input) = slot.fetched.insert(guarded(|| source.connector.fetch(slot.span, &slot.pieces))) else {
-            return false;
-        };
         // A fault is the job's to report.
-        let columns = guarded(|| Ok(intake::read((table, source), slot.span, &**input, &[], None)?.shape.columns))
-            .unwrap_or_default();
+        let columns = guarded(|| {
+            if !source.stores {
+                return Ok(Lake::survey(table, source, &slot.pieces, &[])?.1.columns);
+            }
+            let input =
+                slot.fetched.insert(source.connector.fetch(slot.span, &slot.pieces)).as_ref().map_err(Error::clone)?;
+            Ok(intake::read(table, Scope::Span(slot.span), &**input, &[], None)?.shape.columns)
+        });
+        let columns = columns.unwrap_or_default();
         let found = !columns.is_empty();
         if found {
             node.columns = columns;

@@ -22,8 +22,7 @@ use crate::plan::{SlotId, State};
 use crate::project::Table;
 use crate::sql::Cores;
 
-/// The most that staged rows may take of memory, in all and for one span.
-const KEPT_BYTES: usize = 256 << 20;
+/// The most that one span's staged rows may take of memory.
 const KEPT_BYTES_PER_SPAN: usize = 64 << 20;
 /// A query over fewer rows is not worth splitting among idle cores.
 const WIDE_ROWS: u64 = 500_000;
@@ -186,7 +185,11 @@ impl<'p, 'a> Board<'p, 'a> {
     }
 
     fn concurrency(&self, node: usize) -> usize {
-        self.pass.graph.nodes[node].table.source().map_or(0, |source| source.connector.concurrency())
+        self.pass.graph.nodes[node]
+            .table
+            .source()
+            .filter(|source| source.stores)
+            .map_or(0, |source| source.connector.concurrency())
     }
 
     fn make_ready(&mut self, (node, slot): SlotId) {
@@ -206,7 +209,8 @@ impl<'p, 'a> Board<'p, 'a> {
             if !self.pass.is_suspended(node) {
                 let mut job = Job::new(&self.pass.graph, (node, slot), self.pass.ledger.run, fetched);
                 if self.readers[node][slot] > 0 && !self.pass.is_reshaped(node) {
-                    job.room = KEPT_BYTES.saturating_sub(self.kept_bytes).min(KEPT_BYTES_PER_SPAN);
+                    job.room =
+                        (self.pass.graph.options.memory / 4).saturating_sub(self.kept_bytes).min(KEPT_BYTES_PER_SPAN);
                 }
                 return Some(((node, slot), job));
             }

@@ -48,8 +48,11 @@ impl Project {
         self.in_pool(options, || {
             let mut graph = Graph::open(self, request, options)?;
             graph.assess(&Ledger::new(self))?;
-            let tables = (0..self.tables.len())
-                .filter(|index| graph.nodes[*index].involved && self.tables[*index].sink().is_none());
+            let tables = (0..self.tables.len()).filter(|index| {
+                graph.nodes[*index].involved
+                    && self.tables[*index].sink().is_none()
+                    && self.tables[*index].lake(&[]).is_none()
+            });
             Ok(Verdict { tables: tables.map(|index| (self.tables[index].name.clone(), graph.verify(index))).collect() })
         })
     }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::aggregates;
 use super::exact::Exact;
-use super::floats::FloatsWin;
+use super::operands::Operands;
 use crate::time::Zone;
 use crate::values::Type;
 
@@ -34,7 +34,7 @@ pub(super) fn session(zone: &Zone) -> Result<SessionState> {
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
     options.optimizer.enable_topk_dynamic_filter_pushdown = false;
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    let rules = [vec![Arc::new(FloatsWin) as _], Analyzer::new().rules, vec![Arc::new(Exact) as _]];
+    let rules = [vec![Arc::new(Operands) as _], Analyzer::new().rules, vec![Arc::new(Exact) as _]];
     let mut session = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()

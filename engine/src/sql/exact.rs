@@ -40,10 +40,14 @@ pub(super) fn rewrite_expressions(
     rewrite: impl Fn(Expr, &DFSchema) -> Transformed<Expr>,
 ) -> Result<Transformed<LogicalPlan>> {
     let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-    plan.map_expressions(|expr| {
+    let rewrite = |expr: Expr| {
         let name = names.save(&expr);
         Ok(expr.transform_up(|expr| Ok(rewrite(expr, &schema)))?.update_data(|expr| name.restore(expr)))
-    })
+    };
+    // Each key of a ROLLUP or the like is a column of its own.
+    plan.map_expressions(
+        |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(rewrite) } else { rewrite(expr) },
+    )
 }
 
 fn checked(expr: &Expr, schema: &DFSchema) -> Option<Expr> {

@@ -8,10 +8,11 @@ use arrow::datatypes::{Decimal128Type, Schema, SchemaRef};
 use super::query::Streamed;
 use super::statement::SELECTED_PARTITION_KEY;
 use super::{Cores, InputTable, Parsed, Session};
+use crate::connector::Listing;
 use crate::error::{Error, ErrorKind, Result};
-use crate::project::Project;
+use crate::project::{Project, SourceRole, Table};
 use crate::run::Options;
-use crate::table::{Feed, PARTITION_KEY, Part, Snapshot};
+use crate::table::{Digest, Feed, Lake, PARTITION_KEY, Part, Receipt, Snapshot};
 use crate::time::Span;
 use crate::values::{Column, Type};
 
@@ -29,6 +30,58 @@ impl Project {
         self.start_query(sql, options).map_err(|error| self.hide_secrets(error))
     }
 
+    /// A table's columns and all of its partitions.
+    fn readable(&self, table: &Table, options: &Options) -> Result<(Vec<Column>, Feed)> {
+        let snapshot = Snapshot::open(&*self.store, table.folder())?;
+        if let Some(source) = table.source().filter(|source| !source.stores) {
+            return self.readable_in_place(table, source, snapshot.columns(), options.now);
+        }
+        let Some(root) = snapshot.root.filter(|_| table.sink().is_none()) else {
+            let error = Error::data(format!("{} has no stored rows", table.name));
+            return Err(error.hint(if table.sink().is_some() {
+                "query the table that it exports"
+            } else {
+                "build it with `spanwise run`"
+            }));
+        };
+        let parts = snapshot.receipts.into_values().filter(|receipt| !receipt.files.is_empty()).map(Part::stored);
+        Ok((root.columns, Feed { layout: root.layout, ..self.feed(table, parts.collect()) }))
+    }
+
+    /// A lake as it is listed now, with the columns of earlier runs and of its first and last files.
+    fn readable_in_place(
+        &self,
+        table: &Table,
+        source: &SourceRole,
+        known: &[Column],
+        now: i64,
+    ) -> Result<(Vec<Column>, Feed)> {
+        let calendar = table.calendar();
+        let listed = match source
+            .connector
+            .list(Span::new(table.start.unwrap_or(i64::MIN), table.end.unwrap_or(calendar.span_at(now).end)))?
+        {
+            Listing::Pieces(listed) => listed,
+            Listing::Nothing(error) => return Err(error),
+            _ => return Err(Error::project(format!("{} cannot be read in place", table.name))),
+        };
+        let ends = [listed.values().flatten().next(), listed.values().flatten().next_back()].into_iter().flatten();
+        let mut columns = Lake::survey(table, source, &ends.cloned().collect::<Vec<_>>(), known)?.1.columns;
+        columns.retain(|column| !source.excludes(&column.name));
+        table.add_declared(&mut columns);
+        let parts = listed.into_iter().map(|(start, pieces)| {
+            // A guess, which only orders joins.
+            let digest = Digest { rows: pieces.iter().map(|piece| piece.bytes / 16).sum(), sum: 0 };
+            Part::stored(Arc::new(Receipt {
+                digest,
+                pieces,
+                ..Receipt::empty(calendar.span_at(start), 0, Receipt::UNKNOWN)
+            }))
+        });
+        let feed = Feed { lake: table.lake(&columns), ..self.feed(table, parts.collect()) };
+        Ok((columns, feed))
+    }
+
     fn start_query(&self, sql: &str, options: &Options) -> Result<Rows> {
         let mut parsed = Parsed::new(sql)?;
         if parsed.statement.to_string() == "SHOW TABLES" {
@@ -39,27 +92,10 @@ impl Project {
         parsed.set_partition_key_apart();
         let (mut inputs, mut feeds) = (Vec::new(), Vec::new());
         for table in parsed.tables.iter().filter_map(|name| Some(&self.tables[self.find(name).ok()?])) {
-            let snapshot = Snapshot::open(&*self.store, table.folder())?;
-            let Some(root) = snapshot.root.filter(|_| table.sink().is_none()) else {
-                let error = Error::data(format!("{} has no stored rows", table.name));
-                return Err(error.hint(if table.sink().is_some() {
-                    "query the table that it exports"
-                } else {
-                    "build it with `spanwise run`"
-                }));
-            };
-            let mut columns = root.columns;
+            let (mut columns, feed) = self.readable(table, options)?;
             columns.extend(parsed.mentions_partition_key().then(|| Column::new(PARTITION_KEY, Type::Text)));
-            inputs.push(InputTable::new(inputs.len(), &table.name, columns, &root.layout, &self.zone, 0));
-            let parts =
-                snapshot.receipts.into_values().filter(|receipt| !receipt.files.is_empty()).map(Part::stored).collect();
-            feeds.push(Feed {
-                store: self.store.clone(),
-                folder: snapshot.folder,
-                layout: root.layout,
-                parts,
-                range: Span::ALL,
-            });
+            inputs.push(InputTable::new(inputs.len(), &table.name, columns, &feed.layout, &self.zone, 0));
+            feeds.push(feed);
         }
         let query = Session::new(inputs, &self.zone)?.plan(parsed.clone()).map_err(|error| {
             let missing = parsed

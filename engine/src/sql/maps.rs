@@ -179,6 +179,7 @@ pub(super) fn lower(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
     let (inner, to) = match expr {
         Expr::ScalarFunction(call) if call.name() == "date_trunc" => (call.args.get(1)?, expr.get_type(schema).ok()?),
         Expr::Cast(Cast { expr, field }) => (&**expr, field.data_type().clone()),
+        Expr::BinaryExpr(_) => (peel_one(expr, schema)?.0, expr.get_type(schema).ok()?),
         _ => return None,
     };
     let from = inner.get_type(schema).ok()?;
@@ -200,6 +201,10 @@ pub(super) fn lower(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
                     vec![Map::Truncate(Calendar::new(Every::NAMES.iter().find(|(name, _)| *name == unit)?.1, zone))]
                 }
             }
+        }
+        // Arrow fails where adding days lands in a repeated or a skipped hour.
+        (Expr::BinaryExpr(_), Timestamp(TimeUnit::Microsecond, Some(_)), _) => {
+            Some(peel_one(expr, schema)?.1).filter(|maps| matches!(maps[0], Map::ToWall(_)))?
         }
         (Expr::Cast(_), Timestamp(_, Some(zone)), Date32) => {
             let zone = zone_of(zone)?;

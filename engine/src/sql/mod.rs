@@ -3,16 +3,18 @@
 mod aggregates;
 mod dialect;
 mod exact;
-mod floats;
 mod interactive;
 mod lineage;
 mod maps;
 mod model;
+mod operands;
 mod proof;
 mod prune;
 mod query;
+mod refusals;
 mod scan;
 mod statement;
+mod using;
 
 pub use interactive::Rows;
 pub(crate) use model::{BindError, BoundModel};

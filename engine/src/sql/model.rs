@@ -49,6 +49,7 @@ impl BoundModel {
         let any_span = calendar.span_at(table.start.unwrap_or(0));
         let query = session.plan(role.sql.for_span(any_span, &calendar.zone).map_err(wrong)?).map_err(unsuited)?;
         refuse_varying(&query.analysed).map_err(wrong)?;
+        query.try_planning().map_err(unsuited)?;
         let columns = result_columns(table, &query).map_err(unsuited)?;
         let scans = prove(&query.analysed, table.layout.time_index(&columns), calendar);
         let need = |(index, input): (usize, &InputTable)| match role.reads[index] {

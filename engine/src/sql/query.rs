@@ -13,12 +13,13 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::Statement;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::scan::{Feeds, InputTable};
-use super::{Parsed, dialect};
+use super::{Parsed, dialect, refusals, using};
 use crate::error::{Error, Result};
 use crate::table::Feed;
 use crate::time::Zone;
@@ -59,9 +60,28 @@ impl Session {
         Ok(Arc::new(Self { state: context.state(), inputs }))
     }
 
-    pub fn plan(self: &Arc<Self>, parsed: Parsed) -> Result<Query> {
+    pub fn plan(self: &Arc<Self>, mut parsed: Parsed) -> Result<Query> {
         let state = &self.state;
-        let plan = futures::executor::block_on(state.statement_to_plan(parsed.statement))?;
+        let unanalysed = |statement| futures::executor::block_on(state.statement_to_plan(statement));
+        let describe = |sql: &str| {
+            Ok(unanalysed(Parsed::new(sql)?.statement)?
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| field.name().clone())
+                .collect())
+        };
+        if parsed.merges_join_keys() {
+            let mut statement = &mut parsed.statement;
+            while let Statement::Explain(explain) = statement {
+                statement = &mut explain.statement;
+            }
+            if let Statement::Statement(statement) = statement {
+                using::spell_out(statement, &describe)?;
+            }
+        }
+        let plan = unanalysed(parsed.statement)?;
+        refusals::in_plan(&plan)?;
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         read_only
             .verify_plan(&plan)
@@ -111,6 +131,14 @@ impl Query {
         let context = TaskContext::new(None, String::new(), config, a, b, c, d, state.runtime_env().clone());
         let stream = runtime.block_on(async { execute_stream(plan.clone(), Arc::new(context)) })?;
         Ok(Running { batches: Streamed { stream, runtime }, reusable: spare.map(|spare| (spare, plan)) })
+    }
+
+    /// Fails if DataFusion has no way to run the query, whatever the rows.
+    pub(super) fn try_planning(&self) -> Result<()> {
+        let state = &self.session.state;
+        let plan = runtime(1)?.block_on(state.query_planner().create_physical_plan(&self.optimised, state))?;
+        self.spare.iter().for_each(|spare| spare.lock().push(plan.clone()));
+        Ok(())
     }
 
     pub fn collect(&self, feeds: Vec<Feed>) -> Result<Vec<RecordBatch>> {

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, Visit, Visitor}
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::refusals;
 use crate::error::{Error, Result};
 use crate::table::PARTITION_KEY;
 use crate::time::{Field, Span, Zone};
@@ -52,6 +53,7 @@ impl Parsed {
         let mut aliases = Aliases::default();
         if let Statement::Statement(as_written) = parse_one(tokens.clone())? {
             let _ = as_written.visit(&mut aliases);
+            refusals::in_statement(&as_written)?;
         }
         for token in &mut tokens {
             if let Token::Word(word) = &mut token.token {
@@ -60,7 +62,9 @@ impl Parsed {
         }
         let words = tokens.iter().map(|token| token.token.clone()).filter(is_word).collect();
         let statement = parse_one(tokens)?;
-        let tables = resolve_table_references(&statement, true)?.0.iter().map(|name| name.table().into()).collect();
+        let mut tables: Vec<String> =
+            resolve_table_references(&statement, true)?.0.iter().map(|name| name.table().into()).collect();
+        tables.retain(|name| !aliases.functions.contains(name));
         aliases.found.sort_by_key(|(depth, _)| *depth);
         Ok(Self { statement, tables, aliases: aliases.found.into_iter().map(|(_, name)| name).collect(), words })
     }
@@ -68,6 +72,12 @@ impl Parsed {
     pub fn query(&self) -> Option<&ast::Query> {
         let Statement::Statement(statement) = &self.statement else { return None };
         if let ast::Statement::Query(query) = &**statement { Some(query) } else { None }
+    }
+
+    pub fn merges_join_keys(&self) -> bool {
+        self.words
+            .iter()
+            .any(|token| matches!(token, Token::Word(word) if ["using", "natural"].contains(&&*word.value)))
     }
 
     pub fn mentions_partition_key(&self) -> bool {
@@ -109,6 +119,8 @@ fn is_wildcard(item: &SelectItem) -> bool {
 struct Aliases {
     depth: usize,
     found: Vec<(usize, String)>,
+    /// The functions that stand in a FROM, which are no tables.
+    functions: Vec<String>,
 }
 
 impl Visitor for Aliases {
@@ -121,6 +133,13 @@ impl Visitor for Aliases {
 
     fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
         self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &ast::TableFactor) -> ControlFlow<()> {
+        if let ast::TableFactor::Table { name, args: Some(_), .. } = factor {
+            self.functions.push(name.to_string().to_lowercase());
+        }
         ControlFlow::Continue(())
     }
 

@@ -22,7 +22,7 @@ const LARGE_FILE: usize = 256 << 10;
 
 pub struct Disk {
     root: PathBuf,
-    /// Files and folders with changes that may not have reached the disk.
+    /// Folders whose names may not have reached the disk.
     unsynced: Mutex<Vec<PathBuf>>,
 }
 
@@ -61,10 +61,7 @@ impl Disk {
             return Ok(());
         }
         for path in paths.iter().map(PathBuf::as_path).chain(folders) {
-            match File::open(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                file => file?.sync_all()?,
-            }
+            File::open(path)?.sync_all()?;
         }
         Ok(())
     }
@@ -93,15 +90,16 @@ impl Store for Disk {
         if bytes.len() >= LARGE_FILE {
             start_writeback(&file);
         }
-        self.unsynced.lock().push(full);
         Ok(())
     }
 
-    fn sync(&self) -> Result<()> {
-        // The lock is held throughout, so that a second caller cannot return before the files are safe.
-        let mut unsynced = self.unsynced.lock();
-        Self::sync_paths(&unsynced).map_err(self.failure("sync", ""))?;
-        unsynced.clear();
+    fn sync(&self, paths: &[String]) -> Result<()> {
+        // The lock is held throughout, so that a second caller cannot return before the folders are safe.
+        let mut folders = self.unsynced.lock();
+        let paths: Vec<PathBuf> =
+            paths.iter().map(|path| self.root.join(path)).chain(folders.iter().cloned()).collect();
+        Self::sync_paths(&paths).map_err(self.failure("sync", ""))?;
+        folders.clear();
         Ok(())
     }
 
@@ -120,8 +118,7 @@ impl Store for Disk {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             linked => {
                 linked.map_err(self.failure("write", path))?;
-                self.unsynced.lock().push(full);
-                self.sync().map(|()| true)
+                self.sync(&[path.into()]).map(|()| true)
             }
         }
     }
@@ -146,10 +143,10 @@ impl Store for Disk {
             let mut file = File::open(self.root.join(path))?;
             let size = file.metadata()?.len() as usize;
             if size >= LARGE_FILE {
-                return Ok(Blob::File(file));
+                return Blob::of_file(file);
             }
             let mut bytes = vec![0; size];
-            file.read_exact(&mut bytes).map(|()| Blob::Bytes(bytes.into()))
+            file.read_exact(&mut bytes).map(|()| Bytes::from(bytes).into())
         };
         open().map_err(self.failure("read", path))
     }

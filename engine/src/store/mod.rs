@@ -1,11 +1,14 @@
 //! Where a warehouse's bytes live. Paths are relative to the warehouse, with `/` between folders.
 
+mod blob;
+mod cloud;
 mod disk;
 mod objects;
 
-use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+pub use blob::{Blob, BlobReader};
 use bytes::Bytes;
 pub use disk::Disk;
 use object_store::ObjectStore;
@@ -15,19 +18,19 @@ use url::Url;
 
 use crate::error::{Error, Result};
 
-/// A file that is open for reading.
-pub enum Blob {
-    File(File),
-    Bytes(Bytes),
-}
-
 /// Calls block, and may come from any thread.
 pub trait Store: Send + Sync {
-    /// Writes a file that nothing names yet. It need not be durable before the next `sync`.
+    /// Called before a run writes. Refuses a store on which commits would not be safe.
+    fn prepare(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Writes a file that nothing names yet. It can be read at once, but may fail or be lost until
+    /// it is synced.
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()>;
 
-    /// Makes every earlier `put` durable.
-    fn sync(&self) -> Result<()>;
+    /// Makes these files durable.
+    fn sync(&self, paths: &[String]) -> Result<()>;
 
     /// Writes a file atomically and durably, unless it exists. Returns whether it did.
     fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool>;
@@ -36,7 +39,7 @@ pub trait Store: Send + Sync {
     fn get(&self, path: &str, limit: Option<u64>) -> Result<Option<Bytes>>;
 
     fn open(&self, path: &str) -> Result<Blob> {
-        self.require(path, None).map(Blob::Bytes)
+        self.require(path, None).map(Blob::from)
     }
 
     /// The names of the files directly in a folder, in any order.
@@ -58,13 +61,42 @@ pub trait Store: Send + Sync {
     }
 }
 
-/// Runs network I/O on the runtime that is kept for it, and waits. Safe inside another runtime.
-pub fn wait_for_io<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+/// A folder that a project names.
+#[derive(Clone)]
+pub enum Location {
+    Local(PathBuf),
+    Cloud(Arc<Objects>),
+}
+
+impl Location {
+    /// Reads a URL, or a path that is relative to `dir`.
+    pub fn parse(text: &str, dir: &Path) -> Result<Self> {
+        match text.split_once("://") {
+            None => Ok(Self::Local(dir.join(text))),
+            Some(("file", path)) => Ok(Self::Local(dir.join(path))),
+            Some(_) => Objects::open(text).map(|objects| Self::Cloud(Arc::new(objects))),
+        }
+    }
+
+    pub fn into_store(self) -> Arc<dyn Store> {
+        match self {
+            Self::Local(root) => Arc::new(Disk::new(root)),
+            Self::Cloud(objects) => objects,
+        }
+    }
+}
+
+fn io_runtime() -> Result<&'static Runtime> {
     static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
         let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("spanwise-io").enable_all().build();
         runtime.map_err(|error| Error::io("cannot start threads", error))
     });
+    RUNTIME.as_ref().map_err(Error::clone)
+}
+
+/// Runs network I/O on the runtime that is kept for it, and waits. Safe inside another runtime.
+pub fn wait_for_io<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     let (sender, receiver) = std::sync::mpsc::sync_channel(1);
-    RUNTIME.as_ref().map_err(Error::clone)?.spawn(async move { sender.send(work.await) });
+    io_runtime()?.spawn(async move { sender.send(work.await) });
     receiver.recv().map_err(|error| Error::io("an I/O task ended early", error))?
 }

@@ -25,6 +25,7 @@ impl Failures {
             return store.delete(&Self::path(folder));
         }
         let bytes = serde_json::to_vec(&self.0).map_err(|error| Error::io("cannot encode failures", error))?;
-        store.put(&Self::path(folder), bytes)
+        store.put(&Self::path(folder), bytes)?;
+        store.sync(&[Self::path(folder)])
     }
 }

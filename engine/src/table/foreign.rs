@@ -85,7 +85,13 @@ pub(super) fn reconcile(store: &dyn Store, empty: Snapshot) -> Result<Snapshot> 
             files.sort_by(|a, b| a.path.cmp(&b.path));
             let hashes = files.iter().map(|file| xxhash_rust::xxh3::xxh3_128(file.path.as_bytes()));
             let digest = Digest { rows, sum: hashes.fold(0, u128::wrapping_add) };
-            *receipt = Arc::new(Receipt { files, digest, definition: Receipt::UNKNOWN, ..Receipt::clone(receipt) });
+            *receipt = Arc::new(Receipt {
+                files,
+                digest,
+                owners: Vec::new(),
+                definition: Receipt::UNKNOWN,
+                ..Receipt::clone(receipt)
+            });
         }
     }
     Ok(snapshot)

@@ -15,10 +15,10 @@ use parquet::arrow::arrow_reader::{
 use parquet::errors::ParquetError;
 use parquet::file::reader::ChunkReader;
 
-use super::{PARTITION_KEY, Receipt};
+use super::{Lake, PARTITION_KEY, Receipt};
 use crate::error::{Error, Result};
 use crate::project::Layout;
-use crate::store::{Blob, Store};
+use crate::store::Store;
 use crate::time::{Calendar, DAY, Span};
 use crate::values::{in_zone, same_name};
 
@@ -34,6 +34,8 @@ pub(crate) struct Feed {
     pub layout: Layout,
     pub parts: Vec<Part>,
     pub range: Span,
+    /// Where the rows are, if they are in the receipts' pieces rather than their files.
+    pub lake: Option<Arc<Lake>>,
 }
 
 #[derive(Clone)]
@@ -52,7 +54,11 @@ pub(crate) struct Slice {
 
 impl Feed {
     pub fn slices(&self) -> Vec<Slice> {
-        let count = |part: &Part| part.kept.as_ref().map_or(part.receipt.files.len(), |kept| kept.len());
+        let count = |part: &Part| match &part.kept {
+            _ if self.lake.is_some() => part.receipt.pieces.len(),
+            Some(kept) => kept.len(),
+            None => part.receipt.files.len(),
+        };
         self.parts
             .iter()
             .enumerate()
@@ -72,47 +78,54 @@ impl Feed {
     /// One slice, as batches of `schema`. Columns are found by name; one that is absent is NULL.
     pub fn read(&self, slice: Slice, schema: &SchemaRef) -> Batches {
         let part = &self.parts[slice.part];
-        let clip = self.layout.time.clone().filter(|_| !self.range.covers(part.receipt.span));
-        let batches: Batches = match &part.kept {
-            Some(kept) => Box::new(std::iter::once(Ok(kept[slice.index].clone()))),
-            None => {
-                let names = schema.fields().iter().map(|field| field.name()).chain(&clip);
-                self.open(&part.receipt.files[slice.index].path, &names.collect::<Vec<_>>())
-            }
+        let (span, calendar) = (part.receipt.span, self.layout.calendar.clone());
+        // Nothing has checked that a lake's rows are in their spans.
+        let time = self.layout.time.clone().filter(|_| self.lake.is_some() || !self.range.covers(span));
+        let names: Vec<_> = schema.fields().iter().map(|field| field.name()).chain(&time).collect();
+        let batches = match (&self.lake, &part.kept) {
+            (Some(lake), _) => lake.read(&part.receipt.pieces[slice.index], &names),
+            (_, Some(kept)) => Ok(Box::new(std::iter::once(Ok(kept[slice.index].clone()))) as Batches),
+            _ => self.open(&part.receipt.files[slice.index].path, &names),
         };
-        let (schema, range, span, calendar) =
-            (schema.clone(), self.range, part.receipt.span, self.layout.calendar.clone());
-        Box::new(batches.map(move |batch| {
+        let strict = self
+            .lake
+            .as_ref()
+            .filter(|lake| !lake.drop_outside)
+            .map(|lake| lake.describe(&part.receipt.pieces[slice.index]));
+        let (schema, range) = (schema.clone(), self.range.intersect(span));
+        Box::new(batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))).map(move |batch| {
             let mut batch = batch?;
-            if let Some(time) = clip.as_ref().and_then(|time| column_named(&batch, time)) {
+            if let Some(time) = time.as_ref().and_then(|time| column_named(&batch, time)) {
                 let instants = instants(time, &calendar)?;
-                let within = BooleanBuffer::collect_bool(instants.len(), |row| range.contains(instants[row]));
-                batch = filter_record_batch(&batch, &BooleanArray::new(within, None))?;
+                let within = |range: Span| {
+                    BooleanArray::new(
+                        BooleanBuffer::collect_bool(instants.len(), |row| range.contains(instants[row])),
+                        time.nulls().cloned(),
+                    )
+                };
+                let kept = within(range);
+                if kept.true_count() < kept.len() {
+                    if let Some(file) = strict.as_ref().filter(|_| within(span).true_count() < kept.len()) {
+                        let error =
+                            Error::data(format!("a row has no time, or one outside the span {}", calendar.key(span)));
+                        return Err(error.at(file).hint("fix the file or its time zone, or set outside = \"drop\""));
+                    }
+                    batch = filter_record_batch(&batch, &kept)?;
+                }
             }
             arrange(&batch, &schema, || calendar.key(span))
         }))
     }
 
-    fn open(&self, file: &str, names: &[&String]) -> Batches {
+    fn open(&self, file: &str, names: &[&String]) -> Result<Batches> {
         let path = format!("{}/{file}", self.folder);
-        let place = self.store.describe(&path);
-        let reader = self.store.open(&path).and_then(|blob| {
-            let opened = match blob {
-                Blob::File(file) => parquet_reader(file, names),
-                Blob::Bytes(bytes) => parquet_reader(bytes, names),
-            };
-            opened.map_err(|error| Error::io(format_args!("{place} is damaged"), error))
-        });
-        match reader {
-            Ok(reader) => {
-                Box::new(reader.map(move |batch| batch.map_err(|e| Error::io(format_args!("{place} is damaged"), e))))
-            }
-            Err(error) => Box::new(std::iter::once(Err(error))),
-        }
+        let damaged = format!("{} is damaged", self.store.describe(&path));
+        let reader = parquet_reader(self.store.open(&path)?, names).map_err(|error| Error::io(&damaged, error))?;
+        Ok(Box::new(reader.map(move |batch| batch.map_err(|error| Error::io(&damaged, error)))))
     }
 }
 
-fn parquet_reader(
+pub(super) fn parquet_reader(
     file: impl ChunkReader + 'static,
     names: &[&String],
 ) -> Result<ParquetRecordBatchReader, ParquetError> {
@@ -136,7 +149,7 @@ fn parquet_reader(
         .build()
 }
 
-fn column_named<'a>(batch: &'a RecordBatch, name: &str) -> Option<&'a ArrayRef> {
+pub(crate) fn column_named<'a>(batch: &'a RecordBatch, name: &str) -> Option<&'a ArrayRef> {
     let fields = batch.schema_ref().fields();
     let exact = fields.iter().position(|field| field.name().eq_ignore_ascii_case(name));
     exact.or_else(|| fields.iter().position(|field| same_name(field.name(), name))).map(|index| batch.column(index))

@@ -25,6 +25,9 @@ pub(crate) struct Receipt {
     /// What a source read, or an export wrote.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pieces: Vec<Piece>,
+    /// In a table with a manifest: the owner of each run of rows, and its length, in the files' order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owners: Vec<(u32, u64)>,
     /// What a model or an export read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputRead>,
@@ -37,8 +40,11 @@ impl Receipt {
     /// The definition of rows that no job of the table built as they are.
     pub const UNKNOWN: u64 = 0;
 
+    /// The owner of rows that no piece of the manifest is known to have given.
+    pub const UNOWNED: u32 = u32::MAX;
+
     pub fn empty(span: Span, run: u64, definition: u64) -> Self {
-        let (files, pieces, inputs) = Default::default();
+        let (files, pieces, owners, inputs) = Default::default();
         Self {
             span,
             run,
@@ -47,8 +53,18 @@ impl Receipt {
             shape: Shape::none(),
             files,
             pieces,
+            owners,
             inputs,
             open: false,
+        }
+    }
+
+    /// `owners`, covering every row.
+    pub fn runs(&self) -> Vec<(u32, u64)> {
+        if self.owners.is_empty() && self.digest.rows > 0 {
+            vec![(Self::UNOWNED, u64::MAX)]
+        } else {
+            self.owners.clone()
         }
     }
 

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Receipt, Shape, delta, foreign, unique_id};
+use super::{Manifest, Receipt, Shape, delta, foreign, unique_id};
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::Layout;
 use crate::store::Store;
@@ -21,7 +21,7 @@ use crate::time::Span;
 use crate::values::Column;
 
 pub(super) const FORMAT: u32 = 1;
-const SPANS_PER_CHUNK: i64 = 512;
+const SPANS_PER_CHUNK: i64 = 1024;
 
 pub(crate) type Receipts = BTreeMap<i64, Arc<Receipt>>;
 
@@ -32,7 +32,9 @@ pub(crate) struct Snapshot {
     pub root: Option<Root>,
     /// By the start of their span.
     pub receipts: Receipts,
-    /// Whether `receipts` have been read.
+    /// Empty unless the table's pieces are split among its spans.
+    pub manifest: Arc<Manifest>,
+    /// Whether `receipts` and `manifest` have been read.
     pub(super) loaded: bool,
 }
 
@@ -49,6 +51,7 @@ pub(crate) struct Root {
     /// The `content_hash` of the receipts.
     pub content: u64,
     pub seal: Option<Seal>,
+    pub manifest: Option<u64>,
     /// The file of each chunk, by the chunk's number.
     pub(super) chunks: BTreeMap<i64, u64>,
 }
@@ -93,7 +96,7 @@ impl Snapshot {
 
     /// Leaves the receipts to `load`.
     pub fn open_root(store: &dyn Store, folder: String) -> Result<Self> {
-        let empty = Self { folder, root: None, receipts: Receipts::new(), loaded: false };
+        let empty = Self { folder, root: None, receipts: Receipts::new(), manifest: Arc::default(), loaded: false };
         let Some(version) = delta::latest_version(store, &empty.folder)? else { return Ok(empty) };
         match delta::root_named_by(store, &empty.folder, version)? {
             Some(id) => empty.with_root(store, id),
@@ -126,6 +129,9 @@ impl Snapshot {
             let chunks: Vec<_> =
                 root.chunks.par_iter().map(|(_, id)| self.read_chunk(store, *id)).collect::<Result<_>>()?;
             self.receipts = chunks.into_iter().flatten().map(|receipt| (receipt.span.start, receipt)).collect();
+            if let Some(path) = root.manifest.map(|id| self.receipt_path(id)) {
+                self.manifest = decode(store, &path, &store.require(&path, None)?)?;
+            }
         }
         self.loaded = true;
         Ok(())

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use super::delta::{self, Entry};
 use super::snapshot::{FORMAT, Root};
-use super::{Receipt, Seal, Snapshot, content_hash};
+use super::{Manifest, Receipt, Seal, Snapshot, content_hash};
 use crate::error::Result;
-use crate::project::Layout;
+use crate::project::{Layout, Table};
 use crate::store::Store;
 use crate::values::Column;
 
@@ -22,6 +22,8 @@ pub(crate) struct Swap {
     pub columns: Vec<Column>,
     pub origin: u64,
     pub seal: Option<Seal>,
+    /// A new manifest. An empty one takes the table's away.
+    pub manifest: Option<Arc<Manifest>>,
     /// By span start: the new receipt, or `None` to remove the partition.
     pub changes: BTreeMap<i64, Option<Arc<Receipt>>>,
 }
@@ -35,6 +37,23 @@ pub(crate) struct Swapped {
 }
 
 impl Swap {
+    pub fn new(
+        operation: &'static str,
+        table: &Table,
+        columns: Vec<Column>,
+        changes: BTreeMap<i64, Option<Arc<Receipt>>>,
+    ) -> Self {
+        Self {
+            operation,
+            layout: table.layout.clone(),
+            columns,
+            origin: table.origin(),
+            seal: None,
+            manifest: None,
+            changes,
+        }
+    }
+
     /// Commits over `snapshot`, which then is the table's new state.
     pub fn commit(mut self, store: &dyn Store, snapshot: &mut Snapshot) -> Result<Swapped> {
         let mut outcome = Swapped { lost: BTreeSet::new(), overtaken: false };
@@ -66,7 +85,7 @@ impl Swap {
         let Some(root) = &newer.root else { return false };
         let same_spans = |root: &Root| root.layout.agrees_with(&self.layout);
         let reshapes = base.root.as_ref().is_some_and(|base| !same_spans(base) || base.columns != self.columns);
-        !reshapes && same_spans(root) && root.columns == self.columns
+        self.manifest.is_none() && !reshapes && same_spans(root) && root.columns == self.columns
     }
 
     fn attempt(&self, store: &dyn Store, base: &Snapshot, written: &mut Vec<u64>) -> Result<Option<Snapshot>> {
@@ -80,6 +99,7 @@ impl Swap {
             origin: self.origin,
             content: 0,
             seal: self.seal,
+            manifest: old.and_then(|old| old.manifest),
             chunks: old.filter(|old| old.layout == self.layout).map(|old| old.chunks.clone()).unwrap_or_default(),
         };
         let mut receipts = base.receipts.clone();
@@ -101,11 +121,22 @@ impl Swap {
             root.chunks.insert(number, id);
             written.push(id);
         }
+        if let Some(manifest) = &self.manifest {
+            root.manifest = (!manifest.pieces.is_empty()).then(|| base.write(store, manifest)).transpose()?;
+            written.extend(root.manifest);
+        }
         let root_id = base.write(store, &root)?;
         written.push(root_id);
         let entry = self.entry(base, &root, root_id)?;
-        store.sync()?;
-        let created = store.create(&delta::entry_path(&base.folder, root.version), entry);
+        let files = self
+            .changes
+            .values()
+            .flatten()
+            .flat_map(|receipt| &receipt.files)
+            .map(|file| format!("{}/{}", base.folder, file.path));
+        store.sync(&files.chain(written.iter().map(|id| base.receipt_path(*id))).collect::<Vec<_>>())?;
+        let entry_path = delta::entry_path(&base.folder, root.version);
+        let created = store.create(&entry_path, entry);
         // A refusal or an error does not prove that the entry is not ours: a reply may have been lost.
         let ours = matches!(created, Ok(true))
             || delta::root_named_by(store, &base.folder, root.version).is_ok_and(|named| named == Some(root_id));
@@ -113,9 +144,15 @@ impl Swap {
             return created.map(|_| None);
         }
         if created.is_err() {
-            store.sync()?;
+            store.sync(&[entry_path])?;
         }
-        Ok(Some(Snapshot { folder: base.folder.clone(), root: Some(root), receipts, loaded: true }))
+        Ok(Some(Snapshot {
+            folder: base.folder.clone(),
+            root: Some(root),
+            receipts,
+            manifest: self.manifest.as_ref().unwrap_or(&base.manifest).clone(),
+            loaded: true,
+        }))
     }
 
     fn entry(&self, base: &Snapshot, root: &Root, root_id: u64) -> Result<Vec<u8>> {

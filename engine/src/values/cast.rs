@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast, cast_with_options, kernels::cmp};
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
 };
 use arrow::util::display::array_value_to_string;
 
-use super::{Cell, CellKind, Cells, Evidence, Misfit, Spelling, Type, convert};
+use super::{Cell, CellKind, Cells, Evidence, Misfit, Spelling, Type, convert, find_column};
 use crate::error::{Error, quote};
 use crate::time::{DAY, Zone};
 
@@ -59,6 +59,28 @@ pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> 
             let local = in_zone(&instants, &Type::Timestamp.arrow(&spelling.zone));
             round_trip(&local, &target, misfit)
         }
+        (DataType::Struct(_), Type::Struct(old), Type::Struct(new))
+            if old.iter().all(|old| find_column(new, &old.name).is_some()) =>
+        {
+            let (members, utc) = (array.as_struct(), Zone::utc());
+            let arrays = new.iter().map(|column| match find_column(old, &column.name) {
+                Some(at) => cast_exactly(members.column(at), &column.ty, spelling),
+                None => Ok(new_null_array(&column.ty.arrow(&utc), array.len())),
+            });
+            let fields = new.iter().map(|column| column.field(&utc)).collect();
+            Ok(Arc::new(
+                StructArray::try_new(fields, arrays.collect::<Result<_, _>>()?, members.nulls().cloned())
+                    .map_err(whole)?,
+            ))
+        }
+        (DataType::List(_), _, Type::List(item)) => {
+            let (list, field) = (array.as_list::<i32>(), Field::new("element", item.arrow(&Zone::utc()), true));
+            let items = cast_exactly(list.values(), item, spelling).map_err(|misfit| Misfit { row: 0, ..misfit })?;
+            Ok(Arc::new(
+                ListArray::try_new(field.into(), list.offsets().clone(), items, list.nulls().cloned())
+                    .map_err(whole)?,
+            ))
+        }
         (_, Type::Text, Type::Text) => cast(array, &target).map_err(whole),
         (_, Type::Float, Type::Double) => cast(array, &target).map_err(whole),
         // A float stands for the shortest digits that print it, and those are read like any input.
@@ -98,7 +120,8 @@ fn reread(values: &StringViewArray, ty: &Type, spelling: &Spelling) -> Result<Ar
     let mut text = String::new();
     let mut place = |value: &str| {
         text.push_str(value);
-        Cell::new(CellKind::Bare, text.len() - value.len(), value.len())
+        let kind = if matches!(ty, Type::List(_) | Type::Struct(_)) { CellKind::Nested } else { CellKind::Bare };
+        Cell::new(kind, text.len() - value.len(), value.len())
     };
     let cells: Vec<Cell> = values.iter().map(|value| value.map_or(Cell::NULL, &mut place)).collect();
     convert(Cells { text: &text, cells: &cells }, ty, spelling, &mut Evidence::of(Type::Text))

@@ -12,6 +12,8 @@ pub enum CellKind {
     Bare,
     /// A JSON string, which is never taken for a number unless its column is declared as one.
     String,
+    /// The text of a JSON object or array.
+    Nested,
 }
 
 /// Where one value lies in a buffer of text.
@@ -38,7 +40,11 @@ impl Cell {
 
     #[inline]
     pub(crate) fn is_string(self) -> bool {
-        self.packed & 3 == CellKind::String as u32
+        self.packed & 3 >= CellKind::String as u32
+    }
+
+    pub(crate) fn is_nested(self) -> bool {
+        self.packed & 3 == CellKind::Nested as u32
     }
 
     #[inline]

@@ -15,8 +15,8 @@ use chrono::format::Item;
 
 use super::datetime::{Moment, TimeReader, Unreadable};
 use super::evidence::EXACT_IN_DOUBLE;
-use super::number::{Number, eight_digits, from_decimal_comma, plain_decimal, plain_integer, short_decimal};
-use super::{Cell, Cells, Evidence, Type};
+use super::number::{Number, eight_digits, plain_decimal, plain_integer, short_decimal, ungroup};
+use super::{Cell, Cells, Evidence, Type, nested};
 use crate::error::{Error, quote};
 use crate::time::{DAY, Zone};
 
@@ -26,7 +26,10 @@ pub(crate) struct Spelling {
     /// The zone of times that name none.
     pub zone: Zone,
     pub date_format: Option<Vec<Item<'static>>>,
-    pub decimal_comma: bool,
+    /// Whether a comma is the decimal point, or else groups thousands, if the project says.
+    pub decimal_comma: Option<bool>,
+    /// How many objects and arrays the values lie within.
+    pub depth: usize,
 }
 
 /// A value that its column's type cannot hold.
@@ -48,7 +51,7 @@ const POWERS: [i64; 19] = {
 
 impl Spelling {
     pub fn plain(zone: Zone) -> Self {
-        Self { zone, date_format: None, decimal_comma: false }
+        Self { zone, date_format: None, decimal_comma: None, depth: 0 }
     }
 
     fn times(&self) -> TimeReader<'_> {
@@ -56,26 +59,36 @@ impl Spelling {
     }
 
     fn number<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if self.decimal_comma { from_decimal_comma(text.trim()) } else { text.trim().into() }
+        let text = text.trim();
+        match self.decimal_comma {
+            Some(true) => ungroup(text, '.', ','),
+            // `1,234.5` and `1,234,567` can be read only one way.
+            told if told.is_some()
+                || text.rsplit_once(',').is_some_and(|(before, after)| after.contains('.') || before.contains(',')) =>
+            {
+                ungroup(text, ',', '.')
+            }
+            _ => text.into(),
+        }
     }
 
     /// Refuses to take for text a column that is all numbers but for its commas.
     pub fn refuse_decimal_commas(&self, cells: Cells) -> Result<(), Misfit> {
         let mut rows = (0..cells.cells.len()).filter(|row| !cells.cells[*row].is_null());
         let is_number = |text: &str| {
-            Number::parse(&from_decimal_comma(text)).is_some() || Number::parse(&text.replace(',', "")).is_some()
+            [ungroup(text, '.', ','), ungroup(text, ',', '.')].iter().any(|text| Number::parse(text).is_some())
         };
-        if self.decimal_comma
+        if self.decimal_comma.is_some()
             || !rows.clone().all(|row| !cells.cells[row].is_string() && is_number(cells.get(row).trim()))
         {
             return Ok(());
         }
-        rows.find(|row| cells.get(*row).contains(',')).map_or(Ok(()), |row| {
+        rows.find(|row| self.number(cells.get(*row)).contains(',')).map_or(Ok(()), |row| {
             let error = Error::data(format!("the comma in {} is ambiguous", quote(cells.get(row))));
             Err(Misfit {
                 row,
                 error: error
-                    .hint("set decimal_comma = true if it is a decimal point, or declare the column as \"text\""),
+                    .hint("set decimal_comma = true for a decimal point or false for thousands, or declare the column as \"text\""),
             })
         })
     }
@@ -114,6 +127,9 @@ pub(crate) fn examine(cells: Cells, of_times: bool, spelling: &Spelling, evidenc
         if cell.is_null() {
             continue;
         }
+        if cell.is_nested() && !of_times {
+            return evidence.join(&nested::evidence(cells, cells.get(row), spelling));
+        }
         let plain = !of_times && !cell.is_string() && spelling.date_format.is_none();
         match (plain_integer(cells.bytes(*cell)).filter(|_| plain), cells.get(row)) {
             (Some(value), _) if evidence.ty == Type::BigInt => {
@@ -149,11 +165,20 @@ pub(crate) fn convert(
         Type::Text => Ok(reader.texts()),
         Type::Binary => arrow::compute::cast(&reader.texts(), &ty.arrow(&Zone::utc()))
             .map_err(|error| Misfit { row: 0, error: error.into() }),
-        _ => match cells.cells.iter().position(|cell| !cell.is_null()) {
+        Type::List(_) | Type::Struct(_) => {
+            examine(cells, false, spelling, reader.evidence);
+            nested::read(cells, ty, spelling)
+        }
+        Type::Unknown | Type::Map(..) => match (0..cells.cells.len()).find(|row| !is_void(cells.get(*row))) {
             Some(row) => Err(reader.misfit(row, Unreadable::NotATime)),
             None => Ok(new_null_array(&ty.arrow(&Zone::utc()), cells.cells.len())),
         },
     }
+}
+
+/// Whether a value is nothing, or an object with nothing in it.
+fn is_void(text: &str) -> bool {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '{' || c == '}').is_empty()
 }
 
 fn float<F: std::str::FromStr + std::fmt::LowerExp>(text: &str) -> Result<F, Unreadable> {
@@ -229,9 +254,9 @@ impl Reader<'_> {
             _ if is_number(&self.spelling.number(text)) && *ty != Type::Boolean => {
                 Error::data(format!("{value} does not fit {ty} exactly"))
             }
-            _ if !self.spelling.decimal_comma && is_number(&from_decimal_comma(text)) && text.contains(',') => {
+            _ if self.spelling.decimal_comma.is_none() && is_number(&ungroup(text, '.', ',')) && text.contains(',') => {
                 Error::data(format!("{value} is not a {ty}"))
-                    .hint("if its comma is a decimal point, set decimal_comma = true")
+                    .hint("set decimal_comma = true if its comma is a decimal point, or false if it groups thousands")
             }
             _ => Error::data(format!("{value} is not {} {ty}", if *ty == Type::Int { "an" } else { "a" })),
         };
@@ -268,7 +293,7 @@ impl Reader<'_> {
         general: impl Fn(&str) -> Result<T::Native, Unreadable>,
     ) -> Result<ArrayRef, Misfit> {
         let (spelling, cells) = (self.spelling, self.cells);
-        let point = if spelling.decimal_comma { b',' } else { b'.' };
+        let point = if spelling.decimal_comma == Some(true) { b',' } else { b'.' };
         let (mut any, mut fractional, mut respelled) = (false, false, false);
         let array = self.primitives::<T>(
             |text, cell| {

@@ -9,6 +9,7 @@ mod cells;
 mod convert;
 mod datetime;
 mod evidence;
+mod nested;
 mod number;
 mod types;
 
@@ -16,7 +17,7 @@ pub(crate) use cast::{cast_exactly, in_zone};
 pub use cells::{Cell, CellKind, Cells};
 pub(crate) use convert::{Misfit, Spelling, convert, examine};
 pub use datetime::{looks_like_time, parse_instant};
-pub(crate) use evidence::Evidence;
+pub(crate) use evidence::{Evidence, grow};
 pub use types::{Column, Type};
 pub(crate) use types::{find_column, schema_of};
 

@@ -157,6 +157,7 @@ impl<'a> Number<'a> {
                 ty: if i64::try_from(value).is_ok() { Type::BigInt } else { Type::Decimal(38, 0) },
                 beyond_double: value.unsigned_abs() > u128::from(EXACT_IN_DOUBLE),
                 respelled: self.negative && value == 0,
+                members: Vec::new(),
             };
         }
         match self.float::<f64>() {
@@ -166,15 +167,18 @@ impl<'a> Number<'a> {
     }
 }
 
-/// Rewrites `1.234,5` as `1234.5`. A point that does not group thousands makes it no number.
-pub(super) fn from_decimal_comma(text: &str) -> Cow<'_, str> {
-    if !text.contains([',', '.']) {
+/// Rewrites a number with these marks for thousands and for the point, such as `1.234,5`, as
+/// `1234.5`. A mark that does not group thousands makes it no number.
+pub(super) fn ungroup(text: &str, thousands: char, point: char) -> Cow<'_, str> {
+    if !text.contains([',', thousands]) {
         return text.into();
     }
-    let (whole, fraction) = text.split_once(',').map_or((text, None), |(a, b)| (a, Some(b)));
-    if whole.starts_with("0.") || whole.split('.').skip(1).any(|group| group.len() != 3) {
+    let (whole, fraction) = text.split_once(point).map_or((text, None), |(a, b)| (a, Some(b)));
+    let mut groups = whole.trim_start_matches('-').split(thousands);
+    let first = groups.next().unwrap_or_default();
+    if groups.any(|group| group.len() != 3 || first.is_empty() || first.len() > 3 || first.starts_with('0')) {
         return "".into();
     }
-    let whole = whole.replace('.', "");
+    let whole = whole.replace(thousands, "");
     fraction.map_or(whole.clone(), |fraction| format!("{whole}.{fraction}")).into()
 }

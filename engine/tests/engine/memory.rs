@@ -100,6 +100,7 @@ impl Source for MemorySource {
             id: "rows".into(),
             version: self.world.edit(&self.feed, |feed| feed.version(span)),
             bytes: 1,
+            arrived: None,
         };
         Ok(Listing::Pieces(self.calendar.spans(range).map(|span| (span.start, vec![piece(span)])).collect()))
     }
@@ -138,7 +139,7 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn sync(&self) -> Result<()> {
+    fn sync(&self, _: &[String]) -> Result<()> {
         Ok(())
     }
 

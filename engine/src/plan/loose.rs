@@ -1,0 +1,130 @@
+//! Decides which pieces to load, where a piece may have rows in any span.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use crate::connector::Piece;
+use crate::error::{Error, Result};
+use crate::project::{SourceRole, Table};
+use crate::table::{Loaded, Receipt, Snapshot};
+use crate::time::Span;
+
+#[derive(Default)]
+pub(crate) struct Loose {
+    /// Each listed piece, with its manifest entry as it would start out if it were read now.
+    listed: Vec<Loaded>,
+    /// The owners whose rows are out of date, new ones included.
+    pub stale: BTreeSet<u32>,
+    /// The first piece that is new or has changed, and which.
+    pub cause: Option<(Piece, &'static str)>,
+    /// The loaded pieces that are no longer listed.
+    vanished: Vec<Loaded>,
+    drops_vanished: bool,
+    /// The files were picked span by span, and the path has been edited since.
+    repointed: bool,
+}
+
+impl Loose {
+    /// `extent` is the time whose rows are wanted, and `due` that whose arrivals are.
+    pub fn new(
+        table: &Table,
+        source: &SourceRole,
+        stored: &Snapshot,
+        pieces: Vec<Piece>,
+        extent: Span,
+        due: Span,
+    ) -> Self {
+        let mut known: HashMap<&str, &Loaded> =
+            stored.manifest.pieces.iter().map(|loaded| (&*loaded.piece.id, loaded)).collect();
+        let mut next_owner = known.values().map(|loaded| loaded.owner + 1).max().unwrap_or(0);
+        let repointed =
+            !source.connector.is_loose() && stored.root.as_ref().is_some_and(|root| root.origin != table.origin());
+        let mut loose = Self { drops_vanished: source.drop_vanished, repointed, ..Self::default() };
+        for piece in pieces {
+            let (entry, why) = match known.remove(&*piece.id) {
+                None if source.by_arrival && !piece.arrived.is_some_and(|arrived| due.contains(arrived)) => continue,
+                None => {
+                    next_owner += 1;
+                    (Loaded::new(piece, next_owner - 1, extent), Some("is new"))
+                }
+                Some(old) => {
+                    let changed = (&old.piece.version, old.piece.bytes) != (&piece.version, piece.bytes);
+                    let redefined = old.definition != table.fingerprint || (old.clipped && !old.extent.covers(extent));
+                    let piece = Piece { arrived: old.piece.arrived.or(piece.arrived), ..piece };
+                    let why = changed.then_some("changed").or(redefined.then_some("is read by a changed definition"));
+                    (Loaded { piece, extent: old.extent.hull(extent), ..old.clone() }, why)
+                }
+            };
+            if let Some(why) = why {
+                loose.stale.insert(entry.owner);
+                loose.cause.get_or_insert_with(|| (entry.piece.clone(), why));
+            }
+            loose.listed.push(entry);
+        }
+        loose.vanished = known.into_values().cloned().collect();
+        loose.vanished.sort_by_key(|loaded| loaded.owner);
+        if let Some(first) = loose.vanished.first().filter(|_| source.drop_vanished) {
+            loose.cause.get_or_insert_with(|| (first.piece.clone(), "has vanished"));
+            loose.stale.extend(loose.vanished.iter().map(|loaded| loaded.owner));
+        }
+        loose
+    }
+
+    /// Has the pieces that own a partition's rows read again, if they are still there.
+    pub fn force(&mut self, receipt: &Receipt) {
+        let is_there = |owner: &u32| self.vanished.binary_search_by_key(owner, |loaded| loaded.owner).is_err();
+        self.stale.extend(receipt.runs().into_iter().map(|(owner, _)| owner).filter(is_there));
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.stale.is_empty()
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = &Loaded> {
+        self.listed.iter().filter(|loaded| self.stale.contains(&loaded.owner))
+    }
+
+    /// The pieces to read, unless that would lose rows or hold them twice.
+    pub fn to_load(&self, stored: &Snapshot, allow_loss: bool) -> Result<Vec<Loaded>> {
+        let refuse = |why: String| {
+            Err(Error::data(why).hint("with --allow-loss, the files that are there now replace those rows"))
+        };
+        if has_unowned_rows(stored) {
+            return if allow_loss {
+                Ok(self.listed.clone())
+            } else {
+                refuse(
+                    "some stored rows are not known to be from any file, so loading files could hold them twice".into(),
+                )
+            };
+        }
+        match self.vanished.iter().find(|gone| self.repointed || self.stale.contains(&gone.owner)) {
+            Some(gone) if !allow_loss && !self.drops_vanished => refuse(format!(
+                "{} has vanished, and its rows cannot be told from those of the files that are there",
+                gone.piece.id
+            )),
+            _ => Ok(self.pending().cloned().collect()),
+        }
+    }
+
+    /// The owners whose rows go although nothing is read in their place.
+    pub fn gone(&self, stored: &Snapshot, allow_loss: bool) -> BTreeSet<u32> {
+        let vanished = self
+            .vanished
+            .iter()
+            .map(|loaded| loaded.owner)
+            .filter(|_| self.drops_vanished || (self.repointed && allow_loss));
+        vanished.chain((allow_loss && has_unowned_rows(stored)).then_some(Receipt::UNOWNED)).collect()
+    }
+
+    /// `wanted`, and every other piece that can be read again without loss.
+    pub fn with_all_that_remain(&self, wanted: Vec<Loaded>) -> Vec<Loaded> {
+        let skipped: BTreeSet<u32> = wanted.iter().chain(&self.vanished).map(|loaded| loaded.owner).collect();
+        self.listed.iter().filter(|loaded| !skipped.contains(&loaded.owner)).cloned().chain(wanted).collect()
+    }
+}
+
+fn has_unowned_rows(stored: &Snapshot) -> bool {
+    stored.receipts.values().any(|receipt| receipt.runs().iter().any(|(owner, _)| *owner == Receipt::UNOWNED))
+}

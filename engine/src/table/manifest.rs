@@ -1,0 +1,65 @@
+//! The pieces that a table has loaded, where a piece may have rows in any span.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Shape;
+use crate::connector::Piece;
+use crate::time::Span;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub pieces: Vec<Loaded>,
+    pub shapes: Vec<Arc<Shape>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Loaded {
+    /// Its `arrived` is the time at which it was first seen.
+    pub piece: Piece,
+    /// The number by which receipts name its rows. Pieces that share one are replaced together.
+    pub owner: u32,
+    pub rows: u64,
+    pub definition: u64,
+    /// The time whose rows were taken, and whether it had others.
+    pub extent: Span,
+    pub clipped: bool,
+    /// Its place in the manifest's shapes.
+    pub shape: usize,
+}
+
+impl Loaded {
+    pub fn new(piece: Piece, owner: u32, extent: Span) -> Self {
+        Self { piece, owner, rows: 0, definition: 0, extent, clipped: false, shape: 0 }
+    }
+}
+
+impl Manifest {
+    /// The manifest without some owners' pieces, and with others.
+    pub fn replace<'a>(&'a self, owners: &BTreeSet<u32>, new: impl Iterator<Item = (&'a Loaded, &'a Shape)>) -> Self {
+        let kept = self
+            .pieces
+            .iter()
+            .filter(|old| !owners.contains(&old.owner))
+            .filter_map(|old| Some((old, &**self.shapes.get(old.shape)?)));
+        let mut next = Self::default();
+        for (loaded, shape) in kept.chain(new) {
+            let shape = next.shapes.iter().rposition(|known| **known == *shape).unwrap_or_else(|| {
+                next.shapes.push(Arc::new(shape.clone()));
+                next.shapes.len() - 1
+            });
+            next.pieces.push(Loaded { shape, ..loaded.clone() });
+        }
+        next
+    }
+
+    pub fn shapes_by_owner(&self) -> BTreeMap<u32, Vec<Arc<Shape>>> {
+        let mut shapes: BTreeMap<u32, Vec<_>> = BTreeMap::new();
+        self.pieces
+            .iter()
+            .for_each(|loaded| shapes.entry(loaded.owner).or_default().extend(self.shapes.get(loaded.shape).cloned()));
+        shapes
+    }
+}
