@@ -79,6 +79,11 @@ pub trait Source: Send + Sync {
         String::new()
     }
 
+    /// A name for a piece that edits to the origin leave alone, without any secret.
+    fn identity(&self, piece: &Piece) -> String {
+        piece.id.clone()
+    }
+
     /// The name of a piece in messages.
     fn describe(&self, piece: &Piece) -> String {
         piece.id.clone()

@@ -216,7 +216,9 @@ fn every_kind_of_paging_gets_all_rows() {
             let rows: Vec<_> =
                 (first..5).take(2).map(|n| json!({"t": format!("2025-01-01T0{n}:00:00"), "n": n})).collect();
             let (after, next) = (first + 2 < 5).then(|| (first + 2, format!("?cursor={}", first + 2))).unzip();
-            let link = next.iter().map(|next| ("Link", format!("</first>; rel=\"first\", <{next}>; rel=\"next\"")));
+            let link = next
+                .iter()
+                .map(|next| ("Link", format!("</first>; title=\"a, rel=next\"; rel=first, <{next}>; rel=\"next\"")));
             (200, link.collect(), json!({"data": rows, "meta": {"after": after, "url": next}}).to_string())
         });
         let dir = api.project(&format!("records = '/data'\npaginate = {paginate}\nkeep_raw = 'raw/{{{{ ds }}}}.json'"));

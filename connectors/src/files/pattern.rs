@@ -84,7 +84,7 @@ impl Pattern {
 }
 
 /// The folders of a path that come before any wildcard.
-fn fixed_folders(path: &str) -> &str {
+pub(super) fn fixed_folders(path: &str) -> &str {
     let fixed = &path[..path.find(['*', '?']).unwrap_or(path.len())];
     &fixed[..fixed.rfind('/').map_or(0, |slash| slash + 1)]
 }

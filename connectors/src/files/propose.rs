@@ -28,24 +28,24 @@ pub fn propose(project: &Path, data: &Path) -> Result<String> {
     }
     files.sort();
 
-    // The files that are named in the commonest way are the source.
-    let mut by_pattern: BTreeMap<(String, Option<&str>), Vec<&PathBuf>> = BTreeMap::new();
+    // The narrowest pattern that covers the most files names the source.
+    let mut by_pattern: BTreeMap<(bool, String, Option<&str>), Vec<&PathBuf>> = BTreeMap::new();
     let dates = Dates::new()?;
-    for file in &files {
+    for (file, wide) in files.iter().flat_map(|file| [(file, false), (file, true)]) {
         let name = file.strip_prefix(folder).unwrap_or(file).to_string_lossy();
-        let pattern = dates.template(&name).map(|(template, every)| (template, Some(every)));
-        by_pattern
-            .entry(pattern.unwrap_or_else(|| (if data.is_dir() { wildcard(&name) } else { name.into() }, None)))
-            .or_default()
-            .push(file);
+        let dated = dates.template(&name, wide).map(|(template, every)| (template, Some(every)));
+        let (pattern, every) =
+            dated.unwrap_or_else(|| (if data.is_dir() { wildcard(&name) } else { name.into() }, None));
+        by_pattern.entry((!wide, pattern, every)).or_default().push(file);
     }
-    let ((pattern, every), files) = by_pattern.into_iter().max_by_key(|(_, files)| files.len()).ok_or_else(|| {
-        Error::usage(format!("{} holds no CSV, JSON or Parquet files", data.display()))
-            .hint("for a project without data, run `spanwise init` in its folder")
-    })?;
+    let ((_, pattern, every), covered) =
+        by_pattern.into_iter().max_by_key(|(_, files)| files.len()).ok_or_else(|| {
+            Error::usage(format!("{} holds no CSV, JSON or Parquet files", data.display()))
+                .hint("for a project without data, run `spanwise init` in its folder")
+        })?;
 
     let mut times = Sample::default();
-    for file in files {
+    for file in &covered {
         let name = file.to_string_lossy();
         let format =
             Format::of_file(&name).ok_or_else(|| Error::usage(format!("{name} is not a CSV, JSON or Parquet file")))?;
@@ -66,6 +66,14 @@ pub fn propose(project: &Path, data: &Path) -> Result<String> {
     entry.extend(times.names.first().map(|time| format!("time = {}\n", toml_text(time))));
     entry.extend(every.or(times.names.first().map(|_| "day")).map(|every| format!("every = \"{every}\"\n")));
     entry.extend(times.has_decimal_commas.then_some("decimal_comma = true\n"));
+    if let Some(other) = files.iter().find(|file| covered.binary_search(file).is_err()) {
+        let name = toml_text(&other.strip_prefix(folder).unwrap_or(other).to_string_lossy());
+        entry += &format!(
+            "# `path` leaves out {} of the {} data files, such as {name}.\n",
+            files.len() - covered.len(),
+            files.len()
+        );
+    }
     Ok(entry)
 }
 
@@ -124,8 +132,9 @@ impl Dates {
         Regex::new(&pattern).map(Self).map_err(|error| Error::io("cannot compile a pattern", error))
     }
 
-    /// The name with its date as a template, and the span that the date stands for.
-    fn template(&self, name: &str) -> Option<(String, &'static str)> {
+    /// The name with its date as a template, and the span that the date stands for. A `wide` one has
+    /// wildcards for the folders before the date and for the text after it.
+    fn template(&self, name: &str, wide: bool) -> Option<(String, &'static str)> {
         let found = self.0.captures(name)?;
         let date = found.get(1)?;
         let units = (2..=4).filter_map(|group| found.get(group)).zip([("%m", "month"), ("%d", "day"), ("%H", "hour")]);
@@ -140,10 +149,15 @@ impl Dates {
         let rest = &name[date.end()..];
         let rest = match rest.split_once('/') {
             Some((same_folder, below)) => format!("{same_folder}/{}", wildcard(below)),
-            None if rest.contains(|c: char| c.is_ascii_digit()) => wildcard(rest),
+            None if wide || rest.contains(|c: char| c.is_ascii_digit()) => wildcard(rest),
             None => rest.into(),
         };
-        Some((format!("{}{{{{ {field} }}}}{rest}", &name[..date.start()]), every))
+        let before = &name[..date.start()];
+        let before = match before.rsplit_once('/') {
+            Some((folders, own)) if wide => "*/".repeat(folders.split('/').count()) + own,
+            _ => before.into(),
+        };
+        Some((format!("{before}{{{{ {field} }}}}{rest}"), every))
     }
 }
 

@@ -11,7 +11,7 @@ use spanwise_engine::time::{Calendar, DAY, Span};
 use spanwise_engine::{Error, Result, Settings};
 
 use super::listing;
-use super::pattern::Pattern;
+use super::pattern::{Pattern, fixed_folders};
 use crate::formats::{Dialect, Format};
 
 pub(crate) const SOURCE_KEYS: &[&str] = &["path", "format", "delimiter", "encoding", "records"];
@@ -142,6 +142,11 @@ impl Source for Files {
 
     fn fingerprint(&self) -> String {
         self.folder.dialect.fingerprint()
+    }
+
+    fn identity(&self, piece: &Piece) -> String {
+        let folders = fixed_folders(self.written.split("{{").next().unwrap_or_default());
+        format!("{}{}", folders.trim_start_matches("./"), piece.id)
     }
 
     fn describe(&self, piece: &Piece) -> String {

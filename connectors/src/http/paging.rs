@@ -1,5 +1,8 @@
 //! Finds a span's next page.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use spanwise_engine::{Error, Result, Setting, quote};
 use url::Url;
 
@@ -110,13 +113,14 @@ impl Paging {
 
 /// The target of `rel="next"` in a `Link` header.
 fn next_link(header: &str) -> Option<&str> {
-    header.split('<').skip(1).filter_map(|link| link.split_once('>')).find_map(|(target, parameters)| {
-        let mut relations = parameters
-            .split([';', ','])
-            .filter_map(|parameter| parameter.split_once('='))
-            .filter(|(name, _)| name.trim().eq_ignore_ascii_case("rel"));
-        relations
-            .any(|(_, words)| words.split(['"', ' ']).any(|word| word.eq_ignore_ascii_case("next")))
-            .then_some(target)
-    })
+    static LINK: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
+        let parameter = r#"\s*;\s*([^\s=;,]+)(?:\s*=\s*("(?:[^"\\]|\\.)*"|[^\s;,]*))?"#;
+        Some([Regex::new(&format!("<([^>]*)>((?:{parameter})*)")).ok()?, Regex::new(parameter).ok()?])
+    });
+    let [link, parameter] = LINK.as_ref()?;
+    let is_next = |found: regex::Captures| {
+        let mut words = found.get(2).map_or("", |value| value.as_str()).split(['"', ' ']);
+        found[1].eq_ignore_ascii_case("rel") && words.any(|word| word.eq_ignore_ascii_case("next"))
+    };
+    Some(link.captures_iter(header).find(|link| parameter.captures_iter(&link[2]).any(is_next))?.get(1)?.as_str())
 }

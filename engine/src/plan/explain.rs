@@ -5,6 +5,7 @@ use std::mem::discriminant;
 use serde::Serialize;
 
 use super::{Graph, Reason, Request, SlotId, State};
+use crate::connector::Piece;
 use crate::error::Result;
 use crate::project::Project;
 use crate::run::{Ledger, Options, by_name};
@@ -140,8 +141,7 @@ impl Graph<'_> {
 
     fn describe(&self, (index, slot): SlotId, reason: Reason) -> String {
         let (table, slot) = (self.nodes[index].table, &self.nodes[index].slots[slot]);
-        let piece =
-            |at: usize| table.source().map(|source| source.connector.describe(&slot.pieces[at])).unwrap_or_default();
+        let piece = |at: usize| self.name_piece(index, &slot.pieces[at]);
         match reason {
             Reason::Missing if self.nodes[index].is_relaid() => "its calendar or time column changed".into(),
             Reason::Missing => "not built yet".into(),
@@ -167,12 +167,16 @@ impl Graph<'_> {
     }
 
     fn why_split(&self, index: usize) -> String {
-        let node = &self.nodes[index];
-        let cause = node.loose.as_ref().and_then(|loose| loose.cause.as_ref()).zip(node.table.source());
+        let cause = self.nodes[index].loose.as_ref().and_then(|loose| loose.cause.as_ref());
         cause.map_or_else(
             || "a rebuild was asked for".into(),
-            |((piece, why), source)| format!("{} {why}", source.connector.describe(piece)),
+            |(piece, why)| format!("{} {why}", self.name_piece(index, piece)),
         )
+    }
+
+    fn name_piece(&self, index: usize, piece: &Piece) -> String {
+        let name = self.nodes[index].table.source().map(|source| source.connector.describe(piece));
+        self.project.secrets.hide_in(&name.unwrap_or_default())
     }
 
     fn bytes_read(&self, (index, slot): SlotId) -> u64 {

@@ -21,8 +21,8 @@ pub(crate) struct Loose {
     /// The loaded pieces that are no longer listed.
     vanished: Vec<Loaded>,
     drops_vanished: bool,
-    /// The files were picked span by span, and the path has been edited since.
-    repointed: bool,
+    /// Since the path was edited: the owners of vanished pieces that new ones may be copies of.
+    maybe_moved: BTreeSet<u32>,
 }
 
 impl Loose {
@@ -36,17 +36,16 @@ impl Loose {
         due: Span,
     ) -> Self {
         let mut known: HashMap<&str, &Loaded> =
-            stored.manifest.pieces.iter().map(|loaded| (&*loaded.piece.id, loaded)).collect();
+            stored.manifest.pieces.iter().map(|loaded| (&*loaded.name, loaded)).collect();
         let mut next_owner = known.values().map(|loaded| loaded.owner + 1).max().unwrap_or(0);
-        let repointed =
-            !source.connector.is_loose() && stored.root.as_ref().is_some_and(|root| root.origin != table.origin());
-        let mut loose = Self { drops_vanished: source.drop_vanished, repointed, ..Self::default() };
+        let mut loose = Self { drops_vanished: source.drop_vanished, ..Self::default() };
+        let first_new = next_owner;
         for piece in pieces {
-            let (entry, why) = match known.remove(&*piece.id) {
+            let (entry, why) = match known.remove(&*source.connector.identity(&piece)) {
                 None if source.by_arrival && !piece.arrived.is_some_and(|arrived| due.contains(arrived)) => continue,
                 None => {
                     next_owner += 1;
-                    (Loaded::new(piece, next_owner - 1, extent), Some("is new"))
+                    (Loaded::new(&*source.connector, piece, next_owner - 1, extent), Some("is new"))
                 }
                 Some(old) => {
                     let changed = (&old.piece.version, old.piece.bytes) != (&piece.version, piece.bytes);
@@ -64,6 +63,15 @@ impl Loose {
         }
         loose.vanished = known.into_values().cloned().collect();
         loose.vanished.sort_by_key(|loaded| loaded.owner);
+        if stored.root.as_ref().is_some_and(|root| root.origin != table.origin()) {
+            // Files that are named by their span hold the same rows under any name.
+            let key = |loaded: &Loaded| {
+                loaded.name.rsplit('/').next().filter(|_| source.connector.is_loose()).map(String::from)
+            };
+            let new: BTreeSet<_> = loose.listed.iter().filter(|loaded| loaded.owner >= first_new).map(key).collect();
+            loose.maybe_moved =
+                loose.vanished.iter().filter(|gone| new.contains(&key(gone))).map(|gone| gone.owner).collect();
+        }
         if let Some(first) = loose.vanished.first().filter(|_| source.drop_vanished) {
             loose.cause.get_or_insert_with(|| (first.piece.clone(), "has vanished"));
             loose.stale.extend(loose.vanished.iter().map(|loaded| loaded.owner));
@@ -99,10 +107,14 @@ impl Loose {
                 )
             };
         }
-        match self.vanished.iter().find(|gone| self.repointed || self.stale.contains(&gone.owner)) {
+        match self
+            .vanished
+            .iter()
+            .find(|gone| self.maybe_moved.contains(&gone.owner) || self.stale.contains(&gone.owner))
+        {
             Some(gone) if !allow_loss && !self.drops_vanished => refuse(format!(
                 "{} has vanished, and its rows cannot be told from those of the files that are there",
-                gone.piece.id
+                gone.name
             )),
             _ => Ok(self.pending().cloned().collect()),
         }
@@ -114,7 +126,7 @@ impl Loose {
             .vanished
             .iter()
             .map(|loaded| loaded.owner)
-            .filter(|_| self.drops_vanished || (self.repointed && allow_loss));
+            .filter(|owner| self.drops_vanished || (allow_loss && self.maybe_moved.contains(owner)));
         vanished.chain((allow_loss && has_unowned_rows(stored)).then_some(Receipt::UNOWNED)).collect()
     }
 

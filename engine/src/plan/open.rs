@@ -64,17 +64,33 @@ impl<'a> Graph<'a> {
 
     /// Selects spans before anything is listed, to learn which part of each source to list.
     fn list_what_is_needed(&mut self) -> Result<()> {
+        let guess = self.ranges_to_list();
+        self.list(&guess)?;
+        // What was found may have begun the history earlier, and so have brought more spans in.
+        if self.ranges_to_list().iter().zip(&guess).any(|(needed, listed)| !listed.covers(*needed)) {
+            self.list(&vec![Span::ALL; guess.len()])?;
+        }
+        Ok(())
+    }
+
+    fn ranges_to_list(&mut self) -> Vec<Span> {
         let is_known =
             self.bind().and_then(|()| self.select()).is_ok() && self.nodes.iter().all(|node| node.unbound.is_none());
-        let now = self.options.now;
-        self.nodes.par_iter_mut().filter(|node| node.involved).try_for_each(|node| {
-            let Some(source) = node.table.source() else { return Ok(()) };
+        let range = |node: &Node| {
             let wanted =
                 node.slots.iter().filter(|slot| slot.wanted).fold(Span::EMPTY, |hull, slot| hull.hull(slot.span));
             // Without a `start`, files may have appeared before the first span that is stored.
             let is_inside = !wanted.is_empty() && (node.table.start.is_some() || wanted.start > node.extent.start);
-            let range = if is_known && is_inside { wanted } else { Span::ALL };
-            node.take_listing(Some(list(node.table, source, node.is_loose(source), range, now)), now)
+            if is_known && is_inside && node.table.source().is_some() { wanted } else { Span::ALL }
+        };
+        self.nodes.iter().map(range).collect()
+    }
+
+    fn list(&mut self, ranges: &[Span]) -> Result<()> {
+        let now = self.options.now;
+        self.nodes.par_iter_mut().zip(ranges).filter(|(node, _)| node.involved).try_for_each(|(node, range)| {
+            let Some(source) = node.table.source() else { return Ok(()) };
+            node.take_listing(Some(list(node.table, source, node.is_loose(source), *range, now)), now)
         })
     }
 }

@@ -27,30 +27,31 @@ pub struct Project {
     pub(crate) tables: Vec<Table>,
     pub(crate) zone: Zone,
     pub(crate) store: Arc<dyn Store>,
-    secrets: Secrets,
+    pub(crate) secrets: Secrets,
 }
 
 /// The environment variables that the project read, as names and values.
 #[derive(Clone, Default)]
-struct Secrets(Arc<Mutex<Vec<(String, String)>>>);
+pub(crate) struct Secrets(Arc<Mutex<Vec<(String, String)>>>);
 
 impl Secrets {
     /// Shorter values would match all over a message, and protect nothing.
     const SHORTEST: usize = 4;
 
-    fn hide(&self, error: Error) -> Error {
+    pub fn hide(&self, error: Error) -> Error {
+        if self.0.lock().is_empty() { error } else { error.map_text(|text| self.hide_in(text)) }
+    }
+
+    pub fn hide_in(&self, text: &str) -> String {
         let secrets = self.0.lock();
-        if secrets.is_empty() {
-            return error;
-        }
-        error.map_text(|text| {
-            let long_enough = secrets.iter().filter(|(_, value)| value.len() >= Self::SHORTEST);
-            long_enough.fold(text.to_owned(), |text, (name, value)| {
+        secrets.iter().filter(|(_, value)| value.len() >= Self::SHORTEST).fold(
+            text.to_owned(),
+            |text, (name, value)| {
                 let encoded = utf8_percent_encode(value, NON_ALPHANUMERIC).to_string();
                 let spellings = [value.as_str(), &encoded, &percent_decode_str(value).decode_utf8_lossy()];
                 spellings.iter().fold(text, |text, spelling| text.replace(spelling, &format!("${{{name}}}")))
-            })
-        })
+            },
+        )
     }
 }
 

@@ -21,7 +21,7 @@ use crate::values::{Column, Evidence, Type, cast_exactly, find_column, schema_of
 impl Pass<'_> {
     pub(super) fn conform(&mut self, index: usize) {
         let node = &self.graph.nodes[index];
-        if !node.slots.iter().any(|slot| slot.wanted) {
+        if !node.slots.iter().any(|slot| slot.wanted) && !self.ledger.has_split(index) {
             return;
         }
         if node.table.source().is_some()

@@ -110,6 +110,13 @@ impl Typing<'_, '_> {
         locate: Locate,
         mut read: impl FnMut(&mut Self, usize, usize) -> Result<ArrayRef, Misfit>,
     ) -> Result<ControlFlow<()>> {
+        let is_added =
+            |name: &&str| self.source.by_arrival && [ARRIVED_AT, FILE].iter().any(|added| same_name(name, added));
+        if let Some(name) = names.clone().find(is_added) {
+            return Err(Error::data(format!("the column name {name} is taken"))
+                .at(locate(0))
+                .hint("by arrival, it is added to every row"));
+        }
         let mut constants = self.constants.clone();
         constants.retain(|(constant, _)| !names.clone().any(|name| same_name(name, constant)));
         let own = names.clone().count();

@@ -85,13 +85,13 @@ impl<'a> Resplit<'a> {
         for old in stored.receipts.values() {
             let mut own = old.runs();
             // Nothing says which of a span's files a row is from, so they own its rows together.
-            if let Some(first) = old.pieces.first() {
+            if let Some((first, source)) = old.pieces.first().zip(table.source()) {
                 let next = owner_by_first_piece.len() as u32;
                 let owner = *owner_by_first_piece.entry(&first.id).or_insert(next);
                 own.iter_mut().for_each(|run| run.0 = owner);
                 let entry = |piece: &crate::connector::Piece| Loaded {
                     definition: old.definition,
-                    ..Loaded::new(piece.clone(), owner, Span::ALL)
+                    ..Loaded::new(&*source.connector, piece.clone(), owner, Span::ALL)
                 };
                 loaded.extend(old.pieces.iter().map(|piece| (&piece.id, (entry(piece), &*old.shape))));
             }

@@ -99,7 +99,7 @@ impl Graph<'_> {
             }
             // Values whose spelling a wider type would change are read again, as text from the start.
             let respells = |shape: &Shape| respelling(shape, &columns).is_some();
-            let stored_too = node.stored.manifest.shapes.iter().any(|shape| respells(shape)) && columns != before;
+            let stored_too = node.stored.receipts.values().any(|receipt| respells(&receipt.shape)) && columns != before;
             if !stored_too && !reads.iter().any(|read| respells(&read.shape)) || columns == before {
                 break (reads, fragments);
             }
@@ -113,12 +113,10 @@ impl Graph<'_> {
             split.merge_all(&reads, &fragments, &loose.gone(&node.stored, allow_loss), &columns, &mut failures);
         let mut changes: BTreeMap<_, _> =
             receipts.iter().map(|receipt| (receipt.span.start, Some(receipt.clone()))).collect();
+        // Where an empty span would fail its check, a job of its own says so.
+        let fills = failures.is_empty() && table.checks.min_rows == 0;
         let first = table.start.into_iter().chain(node.stored.receipts.keys().chain(changes.keys()).copied()).min();
-        for span in table
-            .calendar()
-            .spans(node.due(first.unwrap_or(i64::MAX), self.options.now)?)
-            .filter(|_| failures.is_empty())
-        {
+        for span in table.calendar().spans(node.due(first.unwrap_or(i64::MAX), self.options.now)?).filter(|_| fills) {
             if !node.stored.receipts.contains_key(&span.start) {
                 changes
                     .entry(span.start)

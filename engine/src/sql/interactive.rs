@@ -10,7 +10,7 @@ use super::statement::SELECTED_PARTITION_KEY;
 use super::{Cores, InputTable, Parsed, Session};
 use crate::connector::Listing;
 use crate::error::{Error, ErrorKind, Result};
-use crate::project::{Project, SourceRole, Table};
+use crate::project::{Project, Secrets, SourceRole, Table};
 use crate::run::Options;
 use crate::table::{Digest, Feed, Lake, PARTITION_KEY, Part, Receipt, Snapshot};
 use crate::time::Span;
@@ -22,6 +22,7 @@ pub struct Rows {
     /// The places of the result's columns among the query's.
     shown: Vec<usize>,
     batches: Streamed,
+    secrets: Secrets,
 }
 
 impl Project {
@@ -119,7 +120,12 @@ impl Project {
                 .with_nullable(true)
         };
         let schema = Arc::new(Schema::new(shown.iter().map(field).collect::<Vec<_>>()));
-        Ok(Rows { schema, shown, batches: query.run(feeds, Cores(options.jobs.get()))?.batches })
+        Ok(Rows {
+            schema,
+            shown,
+            secrets: self.secrets.clone(),
+            batches: query.run(feeds, Cores(options.jobs.get()))?.batches,
+        })
     }
 }
 
@@ -145,6 +151,6 @@ impl Iterator for Rows {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.batches.next().map(|batch| self.present(&batch?))
+        self.batches.next().map(|batch| self.present(&batch.map_err(|error| self.secrets.hide(error))?))
     }
 }

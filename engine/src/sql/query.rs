@@ -86,6 +86,9 @@ impl Session {
         read_only
             .verify_plan(&plan)
             .map_err(|_| Error::data("only queries are allowed: tables change through `run` and `rebuild`"))?;
+        if plan.schema().fields().is_empty() {
+            return Err(Error::data("the query selects no columns").hint("start it with SELECT *"));
+        }
         let (analysed, optimised) = if matches!(plan, LogicalPlan::Explain(_)) {
             (plan.clone(), state.optimize(&plan)?)
         } else {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
-use crate::connector::Piece;
+use crate::connector::{Piece, Source};
 use crate::time::Span;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub(crate) struct Manifest {
 pub(crate) struct Loaded {
     /// Its `arrived` is the time at which it was first seen.
     pub piece: Piece,
+    /// The source's `identity` of the piece.
+    pub name: String,
     /// The number by which receipts name its rows. Pieces that share one are replaced together.
     pub owner: u32,
     pub rows: u64,
@@ -31,8 +33,8 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    pub fn new(piece: Piece, owner: u32, extent: Span) -> Self {
-        Self { piece, owner, rows: 0, definition: 0, extent, clipped: false, shape: 0 }
+    pub fn new(source: &dyn Source, piece: Piece, owner: u32, extent: Span) -> Self {
+        Self { name: source.identity(&piece), piece, owner, rows: 0, definition: 0, extent, clipped: false, shape: 0 }
     }
 }
 

@@ -1,0 +1,36 @@
+"""Seeded orders for the benchmarks, and a timer for whole processes."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import duckdb
+
+DAYS = 3650
+
+
+def write_shuffled_csv(path: Path, rows: int) -> None:
+    """Order lines of about 76 bytes, each on a random one of the days from 2015-01-01."""
+    duckdb.sql(f"""COPY (SELECT i AS order_id,
+        TIMESTAMP '2015-01-01' + to_microseconds((hash(i, 0) % {DAYS * 86_400_000_000})::BIGINT) AS order_time,
+        hash(i, 1) % 1000000 AS customer_id, hash(i, 2) % 5000 AS product_id, 1 + hash(i, 3) % 12 AS quantity,
+        ((99 + hash(i, 4) % 20000) / 100)::DECIMAL(10,2) AS price,
+        ['placed', 'paid', 'shipped', 'returned'][(1 + hash(i, 5) % 4)::INT] AS status,
+        ['US', 'GB', 'DE', 'FR', 'JP', 'BR'][(1 + hash(i, 6) % 6)::INT] AS country,
+        CASE WHEN hash(i, 7) % 5 = 0 THEN 'gift, note ' || hex(hash(i, 8)) END AS note
+        FROM range({rows}) t(i)) TO '{path}'""")
+
+
+def timed(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> tuple[float, float]:
+    """Wall seconds and peak resident MB."""
+    os.sync()
+    began = time.perf_counter()
+    process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{command[0]} failed with status {process.returncode}")
+    return time.perf_counter() - began, usage.ru_maxrss / 1000
