@@ -5,6 +5,7 @@ Usage: python benches/latency.py SPANWISE_BINARY, with `weed` on the path
 
 import json
 import random
+import statistics
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -58,10 +59,12 @@ def main() -> None:
             through = endpoint if delay is None else f"http://{HOST}:{proxy.port}"
             return timed([sys.argv[1], "-C", project, "run"], env | {"LAP": lap, "AWS_ENDPOINT_URL": through})[0]
 
-        direct, slowed = run("direct", None), run("slowed", 0.030)
+        # The first lap makes the server grow its volumes, and is not counted.
+        laps = [(run(f"direct{lap}", None), run(f"slowed{lap}", 0.030)) for lap in range(4)][1:]
+        direct, slowed = map(statistics.median, zip(*laps, strict=True))
         print(f"backfill: {direct:.1f} s direct, {slowed:.1f} s with 30 ms a request: {slowed / direct:.2f} times")
         obstore.put(bucket, *day_file(1000, 1))
-        print(f"repair: {run('slowed', 0.030):.2f} s, {proxy.requests} requests")
+        print(f"repair: {run('slowed3', 0.030):.2f} s, {proxy.requests} requests")
 
 
 if __name__ == "__main__":

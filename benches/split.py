@@ -22,6 +22,7 @@ columns = { price = "decimal(10,2)" }
 """
 ROWS = "SELECT *, order_time::DATE AS day FROM read_csv('lines.csv', types = {price: 'DECIMAL(10,2)'})"
 COPY = "COPY ({rows}) TO 'out' (FORMAT parquet, PARQUET_VERSION v2, PARTITION_BY (day))"
+LIMITS = "SET memory_limit = '1GB'; SET enable_progress_bar = false; "
 PEERS = {
     "plain": COPY.format(rows=ROWS),
     "unordered": "SET preserve_insertion_order = false; " + COPY.format(rows=ROWS),
@@ -35,7 +36,7 @@ def summary(files: Path) -> object:
 
 
 def main() -> None:
-    rows = int(float(sys.argv[2] if sys.argv[2:] else 10) * 1e9 / 76)
+    rows = int(float(sys.argv[2] if sys.argv[2:] else 10) * 1e9 / 73)
     with tempfile.TemporaryDirectory() as scratch:
         project = Path(scratch)
         # In a process of its own, because children report their parent's peak memory if it is higher.
@@ -50,7 +51,7 @@ def main() -> None:
         for name in sys.argv[3:] or PEERS:
             shutil.rmtree(project / "out", ignore_errors=True)
             script = "import duckdb, os, sys; os.chdir(sys.argv[1]); duckdb.execute(sys.argv[2])"
-            theirs, peak = timed([sys.executable, "-c", script, project, f"SET memory_limit = '1GB'; {PEERS[name]}"])
+            theirs, peak = timed([sys.executable, "-c", script, project, LIMITS + PEERS[name]])
             print(f"duckdb, {name}: {theirs:.1f} s, {peak:.0f} MB; {theirs / ours:.2f} times as long", flush=True)
         assert summary(project / "warehouse" / "lines") == summary(project / "out"), "the rows differ"
 

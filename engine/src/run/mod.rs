@@ -17,6 +17,7 @@ mod resplit;
 mod sample;
 mod scatter;
 mod schedule;
+mod spill;
 mod split;
 mod verify;
 

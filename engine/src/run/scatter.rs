@@ -1,26 +1,28 @@
 //! Sorts rows of any time into their spans, in bounded memory.
 //!
-//! Rows gather in a buffer. When that is full they are grouped by span, and each group is appended
-//! to a temporary file as one *fragment*. A span's fragments, read in order, are its rows in the order
-//! in which they came. Each row carries a tag that says where it is from.
+//! Rows gather in a buffer. When that is full another core groups them by span, and appends each
+//! group to a temporary file as one *fragment*. A span's fragments, read in order, are its rows in the
+//! order in which they came. Each row carries a tag that says where it is from.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::time::Duration;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat, take};
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
+use super::job::guarded;
+use super::spill::{Packed, Spill, compact, pack};
 use crate::error::{Error, Result};
 use crate::project::Layout;
-use crate::store::Blob;
 use crate::table::instants;
 use crate::time::{HOUR, Span};
+
+const FRAGMENTS_PER_WRITE: usize = 64;
 
 /// How many consecutive rows have each tag.
 pub(super) type Runs = Vec<(u32, u64)>;
@@ -35,161 +37,169 @@ pub(super) fn extend_runs(runs: &mut Runs, tag: u32, rows: u64) {
 
 pub(super) struct Fragment {
     pub runs: Runs,
-    rows: Rows,
-}
-
-enum Rows {
-    Held(RecordBatch),
-    Spilled(Blob),
+    schema: SchemaRef,
+    rows: Packed,
 }
 
 pub(super) type Fragments = BTreeMap<Span, Vec<Fragment>>;
 
 impl Fragment {
     pub fn read(&self) -> Result<RecordBatch> {
-        match &self.rows {
-            Rows::Held(batch) => Ok(batch.clone()),
-            Rows::Spilled(blob) => {
-                let bytes = parquet::file::reader::ChunkReader::get_bytes(blob, 0, blob.size() as usize)?;
-                Ok(StreamReader::try_new(&*bytes, None)?
-                    .next()
-                    .ok_or_else(|| Error::data("a temporary file lost its rows"))??)
-            }
-        }
+        self.rows.unpack(&self.schema)
     }
 }
 
+#[derive(Default)]
+struct Buffer {
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+    /// For each span, by its place in the scatter's: its rows among the batches', and their tags.
+    groups: Vec<(Vec<u32>, Runs)>,
+    rows: u32,
+}
+
+/// Fragments, each with its span's place.
+type Sorted = Result<Vec<(usize, Fragment)>>;
+
 pub(super) struct Scatter<'a> {
     layout: &'a Layout,
-    /// The most bytes that the buffer may hold; sorting it takes as much again.
+    /// The most bytes that a buffer may hold. One fills while the last is sorted.
     budget: usize,
-    buffer: Vec<RecordBatch>,
-    bytes: usize,
-    /// For each row of the buffer: its span's place in `spans`, and its tag.
-    places: Vec<u32>,
-    tags: Vec<u32>,
+    buffer: Buffer,
+    sorting: Option<Receiver<Sorted>>,
     spans: Vec<Span>,
     place_of: BTreeMap<Span, u32>,
     /// The place of the span last seen in each hour, modulo about 15 years.
     recent: Vec<u32>,
-    spill: Option<Arc<File>>,
-    spilled_bytes: AtomicU64,
+    spill: Option<Arc<Spill>>,
     fragments: Fragments,
-}
-
-fn cannot_spill(error: std::io::Error) -> Error {
-    Error::io(format_args!("cannot write to {}", std::env::temp_dir().display()), error)
-        .hint("point TMPDIR at a disk with room for the rows")
+    failure: Option<Error>,
 }
 
 impl<'a> Scatter<'a> {
     pub fn new(layout: &'a Layout, budget: usize) -> Self {
-        let (buffer, places, tags, spans, place_of, spilled_bytes, fragments) = Default::default();
+        let (buffer, sorting, spans, place_of, spill, fragments) = Default::default();
         Self {
             layout,
             budget,
             buffer,
-            bytes: 0,
-            places,
-            tags,
+            sorting,
             spans,
             place_of,
             recent: vec![0; 1 << 17],
-            spill: None,
-            spilled_bytes,
+            spill,
             fragments,
+            failure: None,
         }
     }
 
     /// `time` is the place of the time column, which a whole table does not have.
     pub fn push(&mut self, batch: RecordBatch, time: Option<usize>, tag: u32) -> Result<()> {
-        if self.bytes >= self.budget
-            || self.buffer.first().is_some_and(|first| first.schema_ref() != batch.schema_ref())
+        if self.buffer.bytes >= self.budget
+            || self.buffer.batches.first().is_some_and(|first| first.schema_ref() != batch.schema_ref())
         {
-            if self.spill.is_none() {
-                self.spill = Some(Arc::new(tempfile::tempfile().map_err(cannot_spill)?));
-            }
-            self.flush()?;
+            self.wait()?;
+            let spill = self.spill.take().map_or_else(|| Spill::new().map(Arc::new), Ok)?;
+            let (spill, full, (sender, receiver)) =
+                (self.spill.insert(spill).clone(), std::mem::take(&mut self.buffer), sync_channel(1));
+            rayon::spawn(move || drop(sender.send(guarded(|| full.sort(Some(&spill))))));
+            self.sorting = Some(receiver);
         }
         let instants = match time {
             Some(time) => instants(batch.column(time), &self.layout.calendar)?,
             None => vec![0; batch.num_rows()].into(),
         };
+        let Buffer { batches, bytes, groups, rows } = &mut self.buffer;
+        groups.resize(self.spans.len(), Default::default());
         for instant in instants.iter() {
-            let hour = instant.div_euclid(HOUR) as usize % self.recent.len();
+            let hour = instant.div_euclid(HOUR) as usize & (self.recent.len() - 1);
             if !self.spans.get(self.recent[hour] as usize).is_some_and(|span| span.contains(*instant)) {
                 let span = self.layout.calendar.span_at(*instant);
                 self.recent[hour] = *self.place_of.entry(span).or_insert_with(|| {
                     self.spans.push(span);
+                    groups.push(Default::default());
                     self.spans.len() as u32 - 1
                 });
             }
-            self.places.push(self.recent[hour]);
+            let (own, runs) = &mut groups[self.recent[hour] as usize];
+            own.push(*rows);
+            extend_runs(runs, tag, 1);
+            *rows += 1;
         }
-        self.tags.resize(self.places.len(), tag);
-        self.bytes += batch.get_array_memory_size() + 12 * batch.num_rows();
-        self.buffer.push(batch);
+        *bytes += batch.get_array_memory_size() + 8 * batch.num_rows();
+        batches.push(batch);
         Ok(())
     }
 
-    /// Input that never filled the buffer touches no disk.
+    /// Takes the last buffer's fragments, helping to make them meanwhile.
+    fn wait(&mut self) -> Result<()> {
+        let Some(receiver) = self.sorting.take() else { return Ok(()) };
+        loop {
+            let helped = rayon::yield_now() == Some(rayon::Yield::Executed);
+            match receiver.recv_timeout(Duration::from_micros(if helped { 0 } else { 200 })) {
+                Err(RecvTimeoutError::Timeout) => {}
+                sorted => {
+                    return self.keep(sorted.unwrap_or_else(|error| Err(Error::io("sorting ended early", error))));
+                }
+            }
+        }
+    }
+
+    fn keep(&mut self, sorted: Sorted) -> Result<()> {
+        // Lost rows may be any piece's, so the whole scatter fails, not just the piece being read.
+        sorted
+            .inspect_err(|error| self.failure = Some(error.clone()))?
+            .into_iter()
+            .for_each(|(place, fragment)| self.fragments.entry(self.spans[place]).or_default().push(fragment));
+        Ok(())
+    }
+
+    /// Input that never filled a buffer touches no disk.
     pub fn finish(mut self) -> Result<Fragments> {
-        self.flush().map(|()| self.fragments)
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let batches = std::mem::take(&mut self.buffer);
-        let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(()) };
-        let join = |at: usize| concat(&batches.iter().map(|batch| batch.column(at).as_ref()).collect::<Vec<_>>());
-        let columns: Vec<ArrayRef> = (0..schema.fields().len()).into_par_iter().map(join).collect::<Result<_, _>>()?;
-        drop(batches);
-        let mut rows = vec![Vec::new(); self.spans.len()];
-        (0..).zip(&self.places).for_each(|(row, place)| rows[*place as usize].push(row));
-        let fragment = |(rows, span): (Vec<u32>, &Span)| {
-            let mut runs = Runs::new();
-            rows.iter().for_each(|row| extend_runs(&mut runs, self.tags[*row as usize], 1));
-            let rows = UInt32Array::from(rows);
-            let arrays = columns.iter().map(|column| take(column, &rows, None).map(compact));
-            let batch = RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_, _>>()?)?;
-            Ok((*span, Fragment { runs, rows: self.keep(batch)? }))
-        };
-        let fragments: Vec<_> = rows
-            .into_par_iter()
-            .zip(&self.spans)
-            .filter(|(rows, _)| !rows.is_empty())
-            .map(fragment)
-            .collect::<Result<_>>()?;
-        fragments.into_iter().for_each(|(span, fragment)| self.fragments.entry(span).or_default().push(fragment));
-        self.places.clear();
-        self.tags.clear();
-        self.bytes = 0;
-        Ok(())
-    }
-
-    fn keep(&self, batch: RecordBatch) -> Result<Rows> {
-        let Some(file) = &self.spill else { return Ok(Rows::Held(batch)) };
-        let mut writer =
-            StreamWriter::try_new(Vec::with_capacity(batch.get_array_memory_size() + 4096), batch.schema_ref())?;
-        writer.write(&batch)?;
-        let bytes = writer.into_inner()?;
-        let start = self.spilled_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        file.write_all_at(&bytes, start).map_err(cannot_spill)?;
-        Ok(Rows::Spilled(Blob::part_of(file.clone(), start..start + bytes.len() as u64)))
+        self.wait()?;
+        let last = std::mem::take(&mut self.buffer).sort(self.spill.as_deref());
+        self.keep(last)?;
+        self.failure.map_or(Ok(self.fragments), Err)
     }
 }
 
-/// A few rows taken from a column of texts still hold on to all of its text.
-fn compact(array: ArrayRef) -> ArrayRef {
-    if let Some(texts) = array.as_string_view_opt() {
-        return Arc::new(texts.gc());
+impl Buffer {
+    fn sort(self, spill: Option<&Spill>) -> Sorted {
+        let Self { batches, groups, .. } = self;
+        let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(Vec::new()) };
+        let join = |at: usize| pack(&batches.iter().map(|batch| batch.column(at).as_ref()).collect::<Vec<_>>());
+        let columns: Vec<ArrayRef> = (0..schema.fields().len()).into_par_iter().map(join).collect::<Result<_, _>>()?;
+        drop(batches);
+        let packed = Arc::new(Schema::new(
+            columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect::<Vec<_>>(),
+        ));
+        let groups: Vec<_> = groups.into_iter().enumerate().filter(|(_, (rows, _))| !rows.is_empty()).collect();
+        let fragments = groups.into_par_iter().chunks(FRAGMENTS_PER_WRITE).map(|groups| {
+            let (rows, labels): (Vec<_>, Vec<_>) =
+                groups.into_iter().map(|(place, (rows, runs))| (UInt32Array::from(rows), (place, runs))).unzip();
+            // A column at a time, so that it stays in the cache.
+            let mut arrays = vec![Vec::new(); rows.len()];
+            for column in &columns {
+                for (own, rows) in arrays.iter_mut().zip(&rows) {
+                    own.push(compact(take(column, rows, None)?));
+                }
+            }
+            let batches: Vec<_> = arrays
+                .into_iter()
+                .map(|arrays| RecordBatch::try_new(packed.clone(), arrays))
+                .collect::<Result<_, _>>()?;
+            let kept = spill.map_or_else(
+                || Ok(batches.iter().cloned().map(Packed::Held).collect()),
+                |spill| spill.write(&batches),
+            )?;
+            Ok(labels
+                .into_iter()
+                .zip(kept)
+                .map(|((place, runs), rows)| (place, Fragment { runs, schema: schema.clone(), rows }))
+                .collect())
+        });
+        Ok(fragments.collect::<Result<Vec<Vec<_>>>>()?.into_iter().flatten().collect())
     }
-    let data = array.to_data();
-    if data.child_data().is_empty() {
-        return array;
-    }
-    let children =
-        data.child_data().iter().map(|child| compact(arrow::array::make_array(child.clone())).to_data()).collect();
-    data.into_builder().child_data(children).build().map_or(array, arrow::array::make_array)
 }
 
 /// Runs `work` on each item, with one scatter a worker, and gathers what they all sorted.
@@ -198,11 +208,10 @@ pub(super) fn scatter_each<T: Sync, R: Send>(
     (layout, options): (&Layout, &super::Options),
     work: impl Fn(&T, &mut Scatter) -> R + Sync,
 ) -> Result<(Vec<R>, Fragments)> {
-    let (next, workers) = (AtomicU64::new(0), options.jobs.get().min(items.len()));
+    let (next, workers) = (AtomicUsize::new(0), options.jobs.get().min(items.len()));
     let worker = |_| {
-        let mut scatter = Scatter::new(layout, (options.memory / 5 / workers).min(1 << 30));
-        let own =
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed) as usize).take_while(|at| *at < items.len());
+        let mut scatter = Scatter::new(layout, (options.memory / 6 / workers).min(1 << 30));
+        let own = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|at| *at < items.len());
         let results: Vec<_> = own.map(|at| (at, work(&items[at], &mut scatter))).collect();
         Ok((results, scatter.finish()?))
     };
