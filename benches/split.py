@@ -24,7 +24,6 @@ ROWS = "SELECT *, order_time::DATE AS day FROM read_csv('lines.csv', types = {pr
 COPY = "COPY ({rows}) TO 'out' (FORMAT parquet, PARQUET_VERSION v2, PARTITION_BY (day))"
 LIMITS = "SET memory_limit = '1GB'; SET enable_progress_bar = false; "
 PEERS = {
-    "plain": COPY.format(rows=ROWS),
     "unordered": "SET preserve_insertion_order = false; " + COPY.format(rows=ROWS),
     "sorted": COPY.format(rows=f"{ROWS} ORDER BY day"),
 }
