@@ -16,9 +16,9 @@ use crate::error::{Error, Result};
 use crate::plan::{Graph, SlotId};
 use crate::project::{Project, Role, SourceRole, Table};
 use crate::sql::{BoundModel, Cores};
-use crate::table::{Feed, InputRead, Lake, Part, PartitionWriter, Receipt, Shape, Written, discard, instants};
-use crate::time::Span;
-use crate::values::{Column, Misfit, cast_exactly};
+use crate::table::{Digest, Feed, InputRead, Lake, Part, PartitionWriter, Receipt, Shape, Written, discard, instants};
+use crate::time::{Span, Zone};
+use crate::values::{Column, Misfit, cast_exactly, schema_of};
 
 pub(super) struct Job<'a> {
     project: &'a Project,
@@ -39,6 +39,7 @@ pub(super) struct Job<'a> {
     listed: bool,
     open: bool,
     allow_loss: bool,
+    forced: bool,
     /// How many bytes of rows it may leave in memory.
     pub room: usize,
     pub cores: Cores,
@@ -79,6 +80,7 @@ impl<'a> Job<'a> {
             listed: node.listed,
             open: !node.listed && !table.calendar().is_whole() && slot.span.end > graph.options.now,
             allow_loss: graph.request.allow_loss,
+            forced: slot.forced,
             room: 0,
             cores: Cores(1),
         }
@@ -137,7 +139,12 @@ impl<'a> Job<'a> {
         let input = self.fetched.take().unwrap_or_else(|| source.connector.fetch(self.span, &self.pieces))?;
         let mut partition = Partition { job: self, writer: None };
         let typed = intake::read(self.table, Scope::Span(self.span), &*input, &self.columns, Some(&mut partition))?;
-        let written = partition.writer.unwrap_or_else(|| self.writer(&typed.shape)).finish(self.previous.as_deref())?;
+        let written = partition.writer.unwrap_or_else(|| self.writer(&typed.shape)).finish(keepable(
+            self.project,
+            self.table,
+            self.previous.as_ref(),
+            self.forced,
+        ))?;
         let had = self.previous.as_ref().map_or(0, |previous| previous.digest.rows);
         if written.digest.rows == 0 && had > 0 && !self.allow_loss && !source.drop_vanished {
             let piece = self.pieces.first().filter(|_| self.listed).map(|piece| source.connector.describe(piece));
@@ -150,7 +157,7 @@ impl<'a> Job<'a> {
         let shape = self.model.as_ref().map(|model| model.shape.clone()).unwrap_or_default();
         let mut writer = self.writer(&shape);
         self.each_result(|arrays, rows| writer.write(arrays, rows))?;
-        let written = writer.finish(self.previous.as_deref())?;
+        let written = writer.finish(keepable(self.project, self.table, self.previous.as_ref(), self.forced))?;
         Ok(self.stage(shape, written))
     }
 
@@ -204,6 +211,24 @@ impl Destination for Partition<'_, '_> {
     fn restart(&mut self) -> bool {
         self.writer.take().is_some()
     }
+}
+
+/// The receipt whose files may stay if the rows come out the same. A rebuild is how damaged files
+/// are mended, so it reads them first.
+pub(super) fn keepable<'r>(
+    project: &Project,
+    table: &Table,
+    stored: Option<&'r Arc<Receipt>>,
+    forced: bool,
+) -> Option<&'r Receipt> {
+    let is_intact = |receipt: &Arc<Receipt>| {
+        let (columns, mut digest) = (&receipt.shape.columns, Digest::default());
+        let mut batches =
+            project.feed(table, vec![Part::stored(receipt.clone())]).read_all(schema_of(columns, &Zone::utc()));
+        guarded(|| batches.try_for_each(|batch| batch.map(|batch| digest.add_batch(columns, &batch)))).is_ok()
+            && digest == receipt.digest
+    };
+    stored.filter(|receipt| !forced || is_intact(receipt)).map(Arc::as_ref)
 }
 
 pub(super) fn came_back_empty(had: u64) -> Error {

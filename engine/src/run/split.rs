@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::checks::Checker;
 use super::conform::{convert_batch, respelling};
 use super::intake::{self, Destination};
-use super::job::{guarded, unstage};
+use super::job::{guarded, keepable, unstage};
 use super::scatter::{Fragment, Fragments, Runs, Scatter, extend_runs, for_each_run, scatter_each};
 use super::{Event, Ledger, Options};
 use crate::connector::Piece;
@@ -44,6 +44,7 @@ struct Split<'a> {
     stored: &'a Snapshot,
     run: u64,
     allow_loss: bool,
+    forced: bool,
     tags: AtomicU32,
 }
 
@@ -73,6 +74,7 @@ impl Graph<'_> {
             stored: &node.stored,
             run,
             allow_loss,
+            forced: self.request.rebuild,
             tags: AtomicU32::new(0),
         };
         let (mut columns, mut wanted) = (node.columns.clone(), loose.to_load(&node.stored, allow_loss)?);
@@ -318,7 +320,8 @@ impl Merge<'_> {
             .map(|column| Evidence::of_all(shapes.iter().map(|shape| shape.evidence_of(&column.name))))
             .collect();
         // If one owner changed and the rows are the same, then so are its own, and the old files and runs hold.
-        let written = writer.finish(old.map(Arc::as_ref).filter(|_| changed_owners <= 1))?;
+        let written =
+            writer.finish(keepable(project, table, old.filter(|_| changed_owners <= 1), self.split.forced))?;
         let owners = old.filter(|old| old.files == written.files).map_or(owners, |old| old.owners.clone());
         let receipt = Receipt {
             digest: written.digest,

@@ -68,7 +68,7 @@ fn add_column(column: &Column, array: &ArrayRef, rows: &mut [Lanes]) {
     add_values(&column.ty, array, split(xxh3_128(format!("{}\0{}", column.name, column.ty).as_bytes())), rows);
 }
 
-#[inline]
+#[inline(always)]
 fn add_each(array: &dyn Array, rows: &mut [Lanes], hashes: impl Iterator<Item = Lanes>) {
     let add = |row: &mut Lanes, hash: Lanes| *row = [row[0].wrapping_add(hash[0]), row[1].wrapping_add(hash[1])];
     match array.nulls() {
@@ -103,6 +103,9 @@ fn add_values(ty: &Type, array: &ArrayRef, key: Lanes, rows: &mut [Lanes]) {
         Type::Text => {
             // Arrow keeps up to 12 bytes in the view itself, after their length and padded with zeros.
             let texts = array.as_string_view();
+            if texts.data_buffers().iter().all(|buffer| buffer.is_empty()) {
+                return add_each(array, rows, texts.views().iter().map(|view| hash_pair(split(*view), key)));
+            }
             let hashes = texts.views().iter().enumerate().map(|(row, view)| match *view as u32 {
                 0..=12 => hash_pair(split(*view), key),
                 _ if texts.is_null(row) => [0; 2],

@@ -37,6 +37,8 @@ pub(super) fn properties(columns: &[Column], first: &RecordBatch) -> WriterPrope
                 .set_column_dictionary_enabled(path(), false)
                 .set_column_encoding(path(), Encoding::DELTA_LENGTH_BYTE_ARRAY)
                 .set_column_statistics_enabled(path(), EnabledStatistics::None),
+            // Bounds of texts cost a comparison a value, and a partition's rarely rule it out.
+            Type::Text => builder.set_column_statistics_enabled(path(), EnabledStatistics::None),
             Type::Decimal(..) => builder.set_column_dictionary_enabled(path(), false),
             _ => builder,
         };

@@ -194,7 +194,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    #[inline]
+    #[inline(always)]
     fn primitives<T: ArrowPrimitiveType>(
         &mut self,
         mut usual: impl FnMut(&[u8], Cell) -> Option<T::Native>,

@@ -90,7 +90,7 @@ impl<'a> TimeReader<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn iso(&mut self, text: &[u8]) -> Result<Moment, Unreadable> {
         let (date, rest) = text.split_first_chunk::<10>().ok_or(Unreadable::NotATime)?;
         if *date != self.last_date.0 {
@@ -125,7 +125,7 @@ fn pair(text: &[u8], limit: i64) -> Option<(i64, &[u8])> {
 }
 
 /// `HH:MM:SS`, then three or six more digits or none, then `Z` or nothing.
-#[inline]
+#[inline(always)]
 fn usual_clock(date: i64, text: &[u8]) -> Option<Moment> {
     let (text, is_utc) = text.strip_suffix(b"Z").map_or((text, false), |text| (text, true));
     let (&[h, hh, b':', m, mm, b':', s, ss], rest) = text.split_first_chunk()? else { return None };
