@@ -21,8 +21,7 @@ pub(super) struct Pattern {
 
 impl Pattern {
     pub fn new(template: Template) -> Result<Self> {
-        let first = if let Some(Part::Text(text)) = template.parts().first() { text.as_str() } else { "" };
-        let base = fixed_folders(first).to_owned();
+        let base = fixed_folders(template.head()).to_owned();
         let example =
             template.render(Span::new(0, 0), &Zone::utc(), |out, value| out.push_str(value)).split_off(base.len());
         let parts = template.parts().iter().enumerate().map(|(at, part)| match part {

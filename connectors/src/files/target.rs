@@ -10,8 +10,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use spanwise_engine::connector::{Context, Piece};
-use spanwise_engine::store::{Blob, Disk, Location, Store};
-use spanwise_engine::time::{Calendar, Part, Span, Template};
+use spanwise_engine::store::{Blob, Disk, Location};
+use spanwise_engine::time::{Calendar, Span, Template};
 use spanwise_engine::{Error, Result, Setting};
 use tempfile::{NamedTempFile, SpooledData, SpooledTempFile};
 
@@ -49,8 +49,7 @@ pub(crate) fn spooled_blob(spooled: SpooledTempFile) -> io::Result<Blob> {
 impl Target {
     pub fn new(setting: &Setting, context: &Context) -> Result<Arc<Self>> {
         let (path, calendar) = (setting.template(context.calendar)?, context.calendar.clone());
-        let first = if let Some(Part::Text(text)) = path.parts().first() { text.as_str() } else { "" };
-        let base = first[..first.rfind('/').map_or(0, |slash| slash + 1)].to_owned();
+        let base = path.head()[..path.head().rfind('/').map_or(0, |slash| slash + 1)].to_owned();
         let location = Location::parse(&base, context.dir).map_err(|error| setting.blame(error))?;
         let target = Self { location, path, base, calendar, unsynced: Mutex::default() };
         let first_three = target.calendar.spans(Span::new(0, i64::MAX)).take(3).collect::<Vec<_>>();
@@ -95,9 +94,7 @@ impl Target {
         let on_disk = |root: &Path| {
             let path = root.join(&name);
             let folder = path.parent().unwrap_or(root);
-            let missing: Vec<PathBuf> =
-                folder.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
-            fs::create_dir_all(folder)?;
+            let missing = Disk::create_folders(folder)?;
             self.unsynced.lock().extend(missing.iter().map(|folder| folder.to_string_lossy().into_owned()));
             let file = tempfile::Builder::new()
                 .prefix(".spanwise-")
@@ -115,11 +112,7 @@ impl Target {
     /// Makes every finished file durable.
     pub fn sync(&self) -> Result<()> {
         let mut unsynced = self.unsynced.lock();
-        let names = std::mem::take(&mut *unsynced);
-        match &self.location {
-            Location::Local(root) => Disk::new(root.clone()).sync(&names),
-            Location::Cloud(objects) => objects.sync(&names),
-        }
+        self.location.clone().into_store().sync(&std::mem::take(&mut *unsynced))
     }
 
     /// Removes a file. Returns whether there was one.

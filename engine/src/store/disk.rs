@@ -31,13 +31,17 @@ impl Disk {
         Self { root, unsynced: Mutex::default() }
     }
 
+    /// Creates a folder and those above it. Returns the new ones, whose names are yet to be synced.
+    pub fn create_folders(folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let missing = folder.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
+        fs::create_dir_all(folder).map(|()| missing)
+    }
+
     /// Creates a file, and the folders above it.
     fn create_file(&self, path: &Path) -> io::Result<File> {
         match (File::create(path), path.parent()) {
             (Err(error), Some(folder)) if error.kind() == ErrorKind::NotFound => {
-                let missing = folder.ancestors().take_while(|folder| !folder.exists());
-                let missing: Vec<PathBuf> = missing.map(Path::to_owned).collect();
-                fs::create_dir_all(folder)?;
+                let missing = Self::create_folders(folder)?;
                 self.unsynced.lock().extend(missing);
                 File::create(path)
             }
@@ -46,7 +50,7 @@ impl Disk {
     }
 
     /// Makes the contents and the names of `paths` durable.
-    pub fn sync_paths(paths: &[PathBuf]) -> io::Result<()> {
+    fn sync_paths(paths: &[PathBuf]) -> io::Result<()> {
         let folders: BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
         #[cfg(target_os = "linux")]
         if paths.len() > FEW_FILES {

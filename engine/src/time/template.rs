@@ -59,6 +59,11 @@ impl Template {
         &self.parts
     }
 
+    /// The text before the first field.
+    pub fn head(&self) -> &str {
+        if let Some(Part::Text(text)) = self.parts.first() { text } else { "" }
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         self.parts.iter().filter_map(|part| match part {
             Part::Field(field) => Some(field),
