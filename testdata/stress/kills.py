@@ -36,8 +36,8 @@ def stress(project: Project, kills: int, chance: random.Random, verbose: bool) -
         rebuild = ["rebuild", chance.choice(["daily", "split", "daily_model"]), *chance.sample(DAYS, 3)]
         arguments = rebuild if chance.random() < 0.2 else ["run"]
         process = project.start(*arguments)
-        # A little past the measured length, since killed runs leave work for this one.
-        time.sleep(chance.uniform(0, 1.2 * statistics.median(lengths[-3:])))
+        # Commits come late in a run, and killed runs leave work that makes this one longer than measured.
+        time.sleep(chance.triangular(0, 1.4, 0.9) * statistics.median(lengths[-3:]))
         process.kill()
         killed = process.wait() == -signal.SIGKILL
         if killed:
