@@ -37,6 +37,12 @@ pub enum Command {
     Sql(commands::sql::Arguments),
     /// Show a calendar of built, stale, missing and failed spans
     Status(Selection),
+    /// List past commits
+    Log(commands::log::Arguments),
+    /// Give a table back the rows and receipts of an earlier version
+    Rollback(commands::rollback::Arguments),
+    /// Delete the files that nothing needs
+    Vacuum(commands::vacuum::Arguments),
     /// Compare stored rows with a build from nothing
     Verify(Selection),
     /// Keep a model's built spans although its definition changed
@@ -55,7 +61,7 @@ pub struct Global {
     /// How many cores to use [default: all]
     #[arg(long, short, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
-    /// How much memory to plan buffers for, such as 512MB [default: 1GB]
+    /// How much memory to use, such as 512MB [default: three quarters of the machine's or its cgroup's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     pub memory: Option<usize>,
     /// Print the result as JSON
@@ -102,16 +108,18 @@ impl Global {
         let project = Project::open(&self.dir, &spanwise_connectors::all())?;
         let mut options = Options::default();
         if let Some(now) = &self.now {
-            let invalid = || {
-                Error::usage(format!("--now {} is not a time", quote(now)))
-                    .hint("write 2025-02-14 or 2025-02-14T05:30Z")
-            };
-            options.now = parse_instant(now, project.zone()).ok_or_else(invalid)?;
+            options.now = parse_time("--now", now, &project)?;
         }
         options.jobs = self.jobs.and_then(|jobs| NonZeroUsize::new(jobs.into())).unwrap_or(options.jobs);
         options.memory = self.memory.unwrap_or(options.memory);
         Ok((project, options))
     }
+}
+
+pub fn parse_time(option: &str, text: &str, project: &Project) -> Result<i64> {
+    parse_instant(text, project.zone()).ok_or_else(|| {
+        Error::usage(format!("{option} {} is not a time", quote(text))).hint("write 2025-02-14 or 2025-02-14T05:30Z")
+    })
 }
 
 fn parse_size(text: &str) -> Result<usize, &'static str> {

@@ -5,6 +5,7 @@ mod commands;
 mod demo;
 mod output;
 mod progress;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -21,14 +22,16 @@ type Succeeded = bool;
 fn main() -> ExitCode {
     // Query planning recurses deeper than a main thread's stack allows.
     let worker = std::thread::Builder::new().stack_size(64 << 20).spawn(|| dispatch(Arguments::parse()));
-    match worker.map(std::thread::JoinHandle::join) {
+    let status = match worker.map(std::thread::JoinHandle::join) {
         Ok(Ok(Ok(true))) => ExitCode::SUCCESS,
         Ok(Ok(Err(error))) => {
             output::error(&error);
             ExitCode::from(if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Project) { 2 } else { 1 })
         }
         _ => ExitCode::FAILURE,
-    }
+    };
+    signals::pass_on();
+    status
 }
 
 fn dispatch(Arguments { global, command }: Arguments) -> Result<Succeeded> {
@@ -40,6 +43,9 @@ fn dispatch(Arguments { global, command }: Arguments) -> Result<Succeeded> {
         Command::Rebuild(arguments) => commands::run::rebuild(&global, arguments),
         Command::Sql(arguments) => commands::sql::run(&global, &arguments),
         Command::Status(arguments) => commands::status::run(&global, arguments),
+        Command::Log(arguments) => commands::log::run(&global, &arguments),
+        Command::Rollback(arguments) => commands::rollback::run(&global, &arguments),
+        Command::Vacuum(arguments) => commands::vacuum::run(&global, &arguments),
         Command::Verify(arguments) => commands::verify::run(&global, arguments),
         Command::Accept(arguments) => commands::accept::run(&global, &arguments),
     }

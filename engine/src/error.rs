@@ -17,6 +17,12 @@ pub enum ErrorKind {
     Data,
     /// Mend the disk, the network or the service, and try again.
     Io,
+    /// Restore a stored file that is damaged or missing, or build what it held again.
+    Damage,
+    /// Give it more memory.
+    Memory,
+    /// Nothing: the command was asked to stop.
+    Stopped,
 }
 
 /// What went wrong, where, and what to do about it.
@@ -86,6 +92,10 @@ impl Error {
         self.0.kind
     }
 
+    pub(crate) fn is_damage(&self) -> bool {
+        self.0.kind == ErrorKind::Damage
+    }
+
     pub fn message(&self) -> &str {
         &self.0.message
     }
@@ -150,6 +160,14 @@ impl From<DataFusionError> for Error {
                     .hint("write it as a join or a window")
                     .caused_by(error);
             }
+            DataFusionError::ResourcesExhausted(_) => {
+                return Self::new(
+                    ErrorKind::Memory,
+                    "the query needs more memory than its share, for work that cannot spill",
+                )
+                .hint("raise --memory, or lower --jobs")
+                .caused_by(error);
+            }
             DataFusionError::SQL(inner, _) => inner.to_string(),
             root => root.message().into_owned(),
         };
@@ -161,6 +179,11 @@ impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
         Self::External(Box::new(error))
     }
+}
+
+pub(crate) fn cannot_spill(error: std::io::Error) -> Error {
+    Error::io(format_args!("cannot write to {}", std::env::temp_dir().display()), error)
+        .hint("point TMPDIR at a disk with room for the rows")
 }
 
 /// The known name that `name` is most likely a slip for.

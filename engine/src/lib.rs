@@ -27,12 +27,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod budget;
 pub mod connector;
 mod error;
+mod history;
 mod plan;
 mod project;
 mod run;
 mod sql;
+mod stop;
 pub mod store;
 mod table;
 pub mod time;
@@ -40,7 +43,10 @@ pub mod values;
 
 pub use arrow;
 pub use error::{Error, ErrorKind, Result, quote};
+pub use history::{Deleted, History, Vacuumed};
 pub use plan::{Action, Plan, Request, SpanState, SpanStatus, Status, Step, TablePlan, TableStatus, TimeRange};
 pub use project::{Environment, Project, Setting, Settings};
 pub use run::{Event, Failure, Options, Report, TableReport, TableVerdict, Verdict};
 pub use sql::{Rows, split_statements};
+pub use stop::Stop;
+pub use table::Commit;

@@ -37,13 +37,15 @@ def stress(project: Project, kills: int, chance: random.Random, verbose: bool) -
         arguments = rebuild if chance.random() < 0.2 else ["run"]
         process = project.start(*arguments)
         # Commits come late in a run, and killed runs leave work that makes this one longer than measured.
-        time.sleep(chance.triangular(0, 1.4, 0.9) * statistics.median(lengths[-3:]))
+        delay = chance.triangular(0, 1.4, 0.9) * statistics.median(lengths[-3:])
+        time.sleep(delay)
         process.kill()
         killed = process.wait() == -signal.SIGKILL
         if killed:
             process.communicate()
         else:
             project.finish(process)
+            lengths.append(delay)  # Runs are quicker than they were measured to be.
 
         now = {table: project.read(table) for table in TABLES} | {"out": project.read_export()}
         for table, state in now.items():

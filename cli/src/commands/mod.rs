@@ -1,7 +1,10 @@
 pub mod accept;
 pub mod init;
+pub mod log;
 pub mod plan;
+pub mod rollback;
 pub mod run;
 pub mod sql;
 pub mod status;
+pub mod vacuum;
 pub mod verify;

@@ -1,4 +1,4 @@
-use spanwise_engine::{Action, Result};
+use spanwise_engine::{Action, Plan, Result};
 
 use crate::arguments::Global;
 use crate::{Succeeded, output};
@@ -8,8 +8,14 @@ pub fn run(global: &Global, arguments: super::run::Arguments) -> Result<Succeede
     let plan = project.plan(&arguments.into(), &options)?;
     if global.json {
         output::json(&plan)?;
+    } else {
+        print(&plan);
     }
-    for (name, table) in plan.tables.iter().filter(|_| !global.json) {
+    Ok(plan.tables.iter().all(|(_, table)| table.steps.iter().all(|step| step.action != Action::Fail)))
+}
+
+pub fn print(plan: &Plan) {
+    for (name, table) in &plan.tables {
         output::line(format_args!("{name}: {} up to date", output::count(table.fresh, "span")));
         for step in &table.steps {
             let action = match step.action {
@@ -30,5 +36,4 @@ pub fn run(global: &Global, arguments: super::run::Arguments) -> Result<Succeede
             ));
         }
     }
-    Ok(plan.tables.iter().all(|(_, table)| table.steps.iter().all(|step| step.action != Action::Fail)))
 }

@@ -61,6 +61,7 @@ pub fn execute(global: &Global, request: &Request) -> Result<Succeeded> {
     let progress = Arc::new(Progress::default());
     let shown = progress.clone();
     options.on_event = Arc::new(move |event| shown.show(event));
+    crate::signals::stop_on_signal(&options.stop)?;
     let report = project.run(request, &options);
     progress.clear();
     let report = report?;
@@ -69,6 +70,9 @@ pub fn execute(global: &Global, request: &Request) -> Result<Succeeded> {
         output::json(&report)?;
     } else {
         print_summary(&report);
+    }
+    if report.stopped {
+        output::note("Stopped. Finished spans are committed, and the next run does the rest.");
     }
     Ok(report.succeeded())
 }
@@ -110,7 +114,11 @@ fn print_summary(report: &Report) {
         let parts: Vec<_> = parts.map(|(word, spans, more)| format!("{word} {}{more}", output::spans(spans))).collect();
         output::line(format_args!(
             "{name:width$}  {}",
-            if parts.is_empty() { "up to date".into() } else { parts.join("; ") }
+            if parts.is_empty() {
+                if report.stopped { "nothing built" } else { "up to date" }.into()
+            } else {
+                parts.join("; ")
+            }
         ));
     }
 }

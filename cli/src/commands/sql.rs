@@ -9,7 +9,7 @@ use rustyline::error::ReadlineError;
 use spanwise_connectors::formats::{Encoder, OutputFormat, Style};
 use spanwise_engine::{Error, Options, Project, Result, Rows, split_statements};
 
-use crate::arguments::Global;
+use crate::arguments::{Global, parse_time};
 use crate::{Succeeded, output};
 
 /// A table is aligned in memory, so it is printed this many rows at a time.
@@ -25,6 +25,9 @@ pub struct Arguments {
     /// Write to this file, which is replaced only if the query succeeds
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Query the tables as they were at this time
+    #[arg(long, value_name = "TIME")]
+    as_of: Option<String>,
     /// In CSV, do not put ' before text that a spreadsheet would run as a formula
     #[arg(long)]
     keep_formulas: bool,
@@ -89,7 +92,10 @@ fn cannot_write(error: io::Error) -> Error {
 
 impl Querier<'_> {
     fn answer(&self, sql: &str) -> Result<()> {
-        let rows = self.project.sql(sql, &self.options)?;
+        let rows = match &self.arguments.as_of {
+            Some(time) => self.project.sql_as_of(sql, parse_time("--as-of", time, &self.project)?, &self.options)?,
+            None => self.project.sql(sql, &self.options)?,
+        };
         let Some(path) = &self.arguments.output else { return self.write(rows, Stdout) };
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return self.write(rows, std::fs::File::create(path).map_err(cannot_write)?);

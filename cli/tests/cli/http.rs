@@ -337,3 +337,23 @@ fn the_demo_repairs_one_day_and_can_run_twice() {
         ("date_hour,num_donuts\n25\norders  verified 28 spans\nhourly  verified 28 spans\n", 0)
     );
 }
+
+#[test]
+fn a_signal_stops_a_run_that_waits_and_keeps_what_is_finished() {
+    for (signal, status) in [("INT", 130), ("TERM", 143)] {
+        let api = Api::start(|url, _| match url {
+            "/2025-01-03" => (503, vec![("retry-after", "200".into())], String::new()),
+            _ => ok(one_order(url, 1)),
+        });
+        let dir = api.project("concurrency = 1");
+        let script = format!(
+            "set -m; spanwise run --now 2025-01-04 > out & set +m
+            until [ $(ls warehouse/orders 2> /dev/null | wc -l) = 2 ]; do sleep 0.05; done; sleep 0.5
+            kill -{signal} $!; wait $! 2> /dev/null; echo $?; cat out"
+        );
+        let printed = shell(dir.path(), &script).0;
+        let expected = format!("the next run does the rest.\n{status}\norders  built 2025-01-01, 2025-01-02, 2 rows\n");
+        assert!(printed.ends_with(&expected), "{printed}");
+        assert_eq!(numbers(&dir), "1 1");
+    }
+}

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{RequestBuilder, StatusCode};
-use spanwise_engine::store::{Blob, wait_for_io};
+use spanwise_engine::store::Blob;
 use spanwise_engine::time::Period;
-use spanwise_engine::{Error, ErrorKind, Result, Setting, Settings, quote};
+use spanwise_engine::{Error, ErrorKind, Result, Setting, Settings, Stop, quote};
 use tempfile::SpooledTempFile;
 use url::{Host, Url};
 
@@ -148,7 +148,7 @@ impl Client {
             let request = request.map_err(|error| Error::io("the request is not valid", error.without_url()))?;
             let sent = request.headers().get("authorization").and_then(|value| value.to_str().ok()?.rsplit(' ').next());
             self.secrets.lock().extend(sent.map(String::from));
-            let (error, asked) = match wait_for_io(receive(client, request)) {
+            let (error, asked) = match Stop::wait_for(receive(client, request)) {
                 Ok(reply) if !(reply.status.is_server_error() || [408, 429].contains(&reply.status.as_u16())) => {
                     return Ok(reply);
                 }
@@ -167,7 +167,7 @@ impl Client {
             }
             let backoff =
                 self.retry_delay.saturating_mul(1 << attempt.min(16)).min(LONGEST_BACKOFF.max(self.retry_delay));
-            std::thread::sleep(asked.unwrap_or_default().max(backoff));
+            Stop::sleep(asked.unwrap_or_default().max(backoff))?;
         }
         unreachable!("the last attempt returns")
     }

@@ -42,8 +42,8 @@ impl<'a> Graph<'a> {
 
     fn open_sources(project: &'a Project, request: &'a Request, options: &'a Options) -> Result<Self> {
         let is_narrow = !request.spans.is_empty() || !request.range.is_unbounded();
-        let open = |(table, involved): (&'a Table, bool)| {
-            let mut node = Node::new(table, involved, Snapshot::open_root(&*project.store, table.folder())?);
+        let open = |((table, involved), stored): ((&'a Table, bool), Snapshot)| {
+            let mut node = Node::new(table, involved, stored);
             if let Some(source) = table.source() {
                 let is_loose = node.is_loose(source);
                 let list = || (involved && !is_narrow).then(|| list(table, source, is_loose, Span::ALL, options.now));
@@ -54,7 +54,13 @@ impl<'a> Graph<'a> {
             }
             Ok(node)
         };
-        let nodes = project.tables.par_iter().zip(involved(project, request)?).map(open).collect::<Result<_>>()?;
+        let nodes = project
+            .tables
+            .par_iter()
+            .zip(involved(project, request)?)
+            .zip(open_roots(project)?)
+            .map(open)
+            .collect::<Result<_>>()?;
         let mut graph = Self { project, options, request, nodes };
         if is_narrow {
             graph.list_what_is_needed()?;
@@ -93,6 +99,19 @@ impl<'a> Graph<'a> {
             node.take_listing(Some(list(node.table, source, node.is_loose(source), *range, now)), now)
         })
     }
+}
+
+/// No table is older than one that was built from it, or its rows would replace newer results.
+fn open_roots(project: &Project) -> Result<Vec<Snapshot>> {
+    let open = |table: &Table| Snapshot::open_root(&*project.store, table.folder());
+    let mut roots: Vec<Snapshot> = project.tables.par_iter().map(open).collect::<Result<_>>()?;
+    for (index, table) in project.tables.iter().enumerate().rev() {
+        let read_at = |later: &Snapshot| later.root.as_ref()?.inputs.get(&table.name).copied();
+        if roots[index + 1..].iter().filter_map(read_at).max() > roots[index].version() {
+            roots[index] = open(table)?;
+        }
+    }
+    Ok(roots)
 }
 
 fn list(table: &Table, source: &SourceRole, is_loose: bool, range: Span, now: i64) -> Result<Listing> {

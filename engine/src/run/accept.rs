@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Ledger, MAX_PASSES, Options, Pass, contended, pool};
+use super::{Ledger, Options, Pass, pool, until_uncontended};
 use crate::error::{Error, Result};
 use crate::plan::{Graph, Request};
 use crate::project::Project;
@@ -19,7 +19,7 @@ impl Project {
         self.store.prepare()?;
         let request = Request { tables: vec![model.into()], ..Request::default() };
         let (mut ledger, mut accepted) = (Ledger::new(self), Vec::new());
-        for _ in 0..MAX_PASSES {
+        until_uncontended(|| {
             let mut graph = pool.install(|| {
                 let mut graph = Graph::open(self, &request, options)?;
                 graph.assess(&ledger).map(|()| graph)
@@ -28,13 +28,11 @@ impl Project {
             let mut pass = Pass::new(graph, &mut ledger, &pool);
             pass.operation = "accept";
             pass.conclude(index);
-            if !pass.again {
-                accepted.sort();
-                accepted.dedup();
-                return Ok(accepted);
-            }
-        }
-        Err(contended())
+            Ok((!pass.again).then_some(()))
+        })?;
+        accepted.sort();
+        accepted.dedup();
+        Ok(accepted)
     }
 }
 

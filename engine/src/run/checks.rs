@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
 use parking_lot::Mutex;
 
+use crate::budget::Share;
 use crate::error::{Error, Result, quote};
 use crate::project::{Checks, Project, Table};
 use crate::sql::{InputTable, Parsed, Query, Session, identifier};
@@ -16,14 +17,14 @@ const SAMPLE_ROWS: usize = 3;
 const SAMPLE_COLUMNS: usize = 12;
 
 /// Each check's name, and the query for the rows that break it.
-type Queries = Arc<Vec<(String, Query)>>;
+type Queries = Arc<Vec<(String, Arc<Query>)>>;
 
 /// Keeps one table's checks planned for the columns that it last had.
 #[derive(Default)]
 pub(super) struct Checker(Mutex<Option<(Vec<Column>, Queries)>>);
 
 impl Checker {
-    pub fn check(&self, project: &Project, table: &Table, part: Part) -> Result<()> {
+    pub fn check(&self, project: &Project, table: &Table, part: Part, share: Share) -> Result<()> {
         let (checks, rows) = (&table.checks, part.receipt.digest.rows);
         let failed = |name: &str, how: String| {
             Error::data(format!("the check {name} failed: {how}")).hint("fix the rows, or change `checks`")
@@ -35,7 +36,9 @@ impl Checker {
             return Ok(());
         }
         for (name, query) in self.queries(table, &part.receipt.shape.columns)?.iter() {
-            let batches = query.collect(vec![project.feed(table, vec![part.clone()])]);
+            let batches = query
+                .run(vec![project.feed(table, vec![part.clone()])], share)
+                .and_then(Iterator::collect::<Result<Vec<_>>>);
             let offenders =
                 sample(&query.names, &batches.map_err(|error| error.about(format_args!("the check {name}")))?)?;
             if !offenders.is_empty() {

@@ -55,7 +55,18 @@ impl<'a> Pass<'a> {
                 deferred |= node.slots.iter().any(|slot| slot.is_pending());
             }
         }
-        self.run_jobs(|table| table.sink().is_none());
+        while self.run_jobs(|table| table.sink().is_none()) {
+            for index in (0..self.graph.nodes.len()).filter(|index| self.has_outgrown_types(*index)).collect::<Vec<_>>()
+            {
+                self.conclude(index);
+            }
+            self.commit_so_far();
+        }
+        if self.graph.options.stop.is_requested() {
+            self.commit_so_far();
+            (0..self.graph.nodes.len()).for_each(|index| self.unstage(index));
+            return Ok(Some(self.ledger.report(&self.graph)));
+        }
         for index in 0..self.graph.nodes.len() {
             if self.graph.nodes[index].table.sink().is_none() && self.graph.nodes[index].involved {
                 self.conclude(index);
@@ -65,11 +76,20 @@ impl<'a> Pass<'a> {
             return Ok(None);
         }
         self.export();
-        Ok((!self.again).then(|| self.ledger.report(&self.graph)))
+        Ok((!self.again || self.graph.options.stop.is_requested()).then(|| self.ledger.report(&self.graph)))
     }
 
     pub fn is_suspended(&self, node: usize) -> bool {
         self.suspended[node]
+    }
+
+    /// Whether a source has results that cannot be committed until other partitions are rewritten.
+    pub fn has_outgrown_types(&self, index: usize) -> bool {
+        let node = &self.graph.nodes[index];
+        self.reshaped[index]
+            && !self.suspended[index]
+            && node.slots.iter().any(|slot| slot.is_staged())
+            && !node.receipts().all(|receipt| receipt.fits(&node.columns))
     }
 
     pub fn is_reshaped(&self, node: usize) -> bool {
@@ -187,6 +207,10 @@ impl<'a> Pass<'a> {
                 self.commit(index);
             }
         }
+        self.unstage(index);
+    }
+
+    fn unstage(&mut self, index: usize) {
         let (project, node) = (self.graph.project, &mut self.graph.nodes[index]);
         for slot in node.slots.iter_mut().filter(|slot| slot.is_staged()) {
             if let Some(staged) = std::mem::replace(&mut slot.receipt, slot.base.clone()) {
@@ -198,6 +222,8 @@ impl<'a> Pass<'a> {
     pub fn commit(&mut self, index: usize) {
         // After another run's commit, the stored table may hold more than this pass has seen.
         let seal = self.graph.seal(index).filter(|_| !self.again);
+        let inputs = self.graph.nodes[index].table.inputs.iter().map(|input| &self.graph.nodes[*input]);
+        let inputs = inputs.filter_map(|input| Some((input.table.name.clone(), input.stored.version()?))).collect();
         let (project, node) = (self.graph.project, &mut self.graph.nodes[index]);
         let (table, relaid) = (node.table, node.is_relaid());
         let mut columns = node.columns.clone();
@@ -230,6 +256,7 @@ impl<'a> Pass<'a> {
         let swap = Swap {
             seal: seal.filter(|_| !outdated),
             manifest,
+            inputs,
             origin,
             ..Swap::new(self.operation, table, columns.clone(), changes)
         };

@@ -97,7 +97,7 @@ impl Pass<'_> {
         let (table, slot, columns) = (node.table, &node.slots[id.1], node.columns.clone());
         let receipt =
             slot.receipt.clone().unwrap_or_else(|| Arc::new(Receipt::empty(slot.span, run, Receipt::UNKNOWN)));
-        let subject = table.subject(slot.span);
+        let (subject, share) = (table.subject(slot.span), self.graph.options.share());
         let respelled = table.source().and_then(|_| respelling(&receipt.shape, &columns)).map(String::from);
         let readable =
             if node.listed { !slot.pieces.is_empty() && slot.pieces == receipt.pieces } else { receipt.run == run };
@@ -138,7 +138,7 @@ impl Pass<'_> {
                 .map(|column| receipt.shape.evidence_of(&column.name))
                 .collect();
             let shape = Shape { columns: new, evidence, read_as: receipt.shape.read_as.clone() };
-            let mut writer = PartitionWriter::new(&*project.store, table, receipt.span, &shape, 0);
+            let mut writer = PartitionWriter::new(&*project.store, table, receipt.span, &shape, share);
             for batch in
                 project.feed(table, vec![Part::stored(receipt.clone())]).read_all(schema_of(&old, &Zone::utc()))
             {

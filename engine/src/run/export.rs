@@ -9,10 +9,12 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 
 use super::Pass;
+use crate::budget::Share;
 use crate::connector::{Piece, Sink};
 use crate::error::Result;
 use crate::plan::State;
-use crate::sql::{Cores, InputTable, Parsed, Session, identifier};
+use crate::sql::{InputTable, Parsed, Session, identifier};
+use crate::stop::Stop;
 use crate::table::{Feed, Receipt, instants};
 use crate::time::Span;
 use crate::values::{Column, schema_of};
@@ -66,7 +68,7 @@ impl Pass<'_> {
 }
 
 /// Sends one span's rows in order of time.
-pub(super) fn send(sink: &dyn Sink, span: Span, columns: &[Column], feed: Feed) -> Result<Vec<Piece>> {
+pub(super) fn send(sink: &dyn Sink, span: Span, columns: &[Column], feed: Feed, share: Share) -> Result<Vec<Piece>> {
     let (layout, zone) = (feed.layout.clone(), feed.layout.calendar.zone.clone());
     let schema = schema_of(columns, &zone);
     let mut delivery = sink.replace(span, schema.clone())?;
@@ -75,7 +77,7 @@ pub(super) fn send(sink: &dyn Sink, span: Span, columns: &[Column], feed: Feed) 
             let session = Session::new(vec![InputTable::new(0, "span", columns.to_vec(), &layout, &zone, 0)], &zone)?;
             let query = session
                 .plan(Parsed::new(&format!("SELECT * FROM span ORDER BY {}", identifier(&columns[time].name)))?)?;
-            for batch in query.run(vec![feed], Cores(1))? {
+            for batch in query.run(vec![feed], share)? {
                 let batch = batch?;
                 let arrays = batch
                     .columns()
@@ -90,7 +92,7 @@ pub(super) fn send(sink: &dyn Sink, span: Span, columns: &[Column], feed: Feed) 
                 )?)?;
             }
         }
-        _ => feed.read_all(schema).try_for_each(|batch| delivery.write(&batch?))?,
+        _ => feed.read_all(schema).try_for_each(|batch| Stop::check().and_then(|()| delivery.write(&batch?)))?,
     }
     delivery.finish()
 }

@@ -11,6 +11,7 @@ use super::job::{Outside, confine};
 use crate::connector::{Input, Intake, Locate, Piece};
 use crate::error::{Error, Result, quote};
 use crate::project::{ARRIVED_AT, FILE, SourceRole, Table};
+use crate::stop::Stop;
 use crate::table::{PARTITION_KEY, Shape};
 use crate::time::{Span, Zone};
 use crate::values::{
@@ -110,6 +111,7 @@ impl Typing<'_, '_> {
         locate: Locate,
         mut read: impl FnMut(&mut Self, usize, usize) -> Result<ArrayRef, Misfit>,
     ) -> Result<ControlFlow<()>> {
+        Stop::check()?;
         let is_added =
             |name: &&str| self.source.by_arrival && [ARRIVED_AT, FILE].iter().any(|added| same_name(name, added));
         if let Some(name) = names.clone().find(is_added) {

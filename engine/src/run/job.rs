@@ -11,11 +11,12 @@ use arrow::compute::FilterBuilder;
 use super::checks::Checker;
 use super::export;
 use super::intake::{self, Destination, Scope};
+use crate::budget::Share;
 use crate::connector::{Input, Piece};
 use crate::error::{Error, Result};
 use crate::plan::{Graph, SlotId};
 use crate::project::{Project, Role, SourceRole, Table};
-use crate::sql::{BoundModel, Cores};
+use crate::sql::BoundModel;
 use crate::table::{Digest, Feed, InputRead, Lake, Part, PartitionWriter, Receipt, Shape, Written, discard, instants};
 use crate::time::{Span, Zone};
 use crate::values::{Column, Misfit, cast_exactly, schema_of};
@@ -42,7 +43,7 @@ pub(super) struct Job<'a> {
     forced: bool,
     /// How many bytes of rows it may leave in memory.
     pub room: usize,
-    pub cores: Cores,
+    pub share: Share,
 }
 
 pub(super) struct Staged {
@@ -82,7 +83,7 @@ impl<'a> Job<'a> {
             allow_loss: graph.request.allow_loss,
             forced: slot.forced,
             room: 0,
-            cores: Cores(1),
+            share: graph.options.share(),
         }
     }
 
@@ -99,14 +100,14 @@ impl<'a> Job<'a> {
                 Role::Export(sink) => {
                     let feed = self.feeds.swap_remove(0);
                     let digest = self.inputs[0].digest;
-                    self.pieces = export::send(&**sink, self.span, &self.columns, feed)?;
+                    self.pieces = export::send(&**sink, self.span, &self.columns, feed, self.share)?;
                     let shape = Shape { columns: std::mem::take(&mut self.columns), ..Shape::default() };
                     return Ok(self.stage(shape.into(), Written { files: Vec::new(), digest, kept: None }));
                 }
             };
             let part = Part { receipt: staged.receipt.clone(), kept: staged.kept.clone() };
             checker
-                .check(self.project, self.table, part)
+                .check(self.project, self.table, part, self.share)
                 .inspect_err(|_| unstage(self.project, self.table, &staged.receipt, self.previous.as_deref()))?;
             Ok(staged)
         })
@@ -114,7 +115,7 @@ impl<'a> Job<'a> {
     }
 
     fn writer(&self, shape: &Shape) -> PartitionWriter<'a> {
-        PartitionWriter::new(&*self.project.store, self.table, self.span, shape, self.room)
+        PartitionWriter::new(&*self.project.store, self.table, self.span, shape, self.share).keeping(self.room)
     }
 
     fn stage(&mut self, shape: Arc<Shape>, Written { files, digest, kept }: Written) -> Staged {
@@ -176,7 +177,7 @@ impl<'a> Job<'a> {
         };
         let query = model.query(table, role, self.span)?;
         for batch in
-            query.run(std::mem::take(&mut self.feeds), self.cores).map_err(|error| error.at(role.sql.place()))?
+            query.run(std::mem::take(&mut self.feeds), self.share).map_err(|error| error.at(role.sql.place()))?
         {
             let batch = batch.map_err(|error| error.at(role.sql.place()))?;
             let stored = batch.columns().iter().enumerate().map(|(at, array)| {

@@ -33,21 +33,24 @@ pub use verify::{TableVerdict, Verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Graph, Request};
 use crate::project::Project;
+use crate::stop::Stop;
 
 /// Query planning recurses deeply.
 pub(crate) const STACK_BYTES: usize = 16 << 20;
-/// Of runs that race for a span, one wins each pass, so this is far more than they need.
-const MAX_PASSES: usize = 200;
+/// Of runs that race for a span, one wins each pass, and a long split takes a pass for each commit.
+/// This is far more than either needs.
+const MAX_PASSES: usize = 10_000;
 
 #[derive(Clone)]
 pub struct Options {
     /// The time that the command takes it to be, in microseconds since 1970.
     pub now: i64,
     pub jobs: NonZeroUsize,
-    /// The bytes that rows waiting to be split or read may take between them.
+    /// The bytes that the command may use; by default, three quarters of the machine's or its cgroup's.
     pub memory: usize,
     /// How long a run works before it commits what it has.
     pub commit_every: Duration,
+    pub stop: Stop,
     /// Called from any thread; it must return quickly.
     pub on_event: Arc<dyn Fn(Event) + Send + Sync>,
 }
@@ -71,7 +74,8 @@ impl Default for Options {
         Self {
             now: chrono::Utc::now().timestamp_micros(),
             jobs: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
-            memory: 1 << 30,
+            memory: crate::budget::default_memory(),
+            stop: Stop::default(),
             commit_every: Duration::from_secs(30),
             on_event: Arc::new(|_| {}),
         }
@@ -83,26 +87,18 @@ impl Project {
     pub fn run(&self, request: &Request, options: &Options) -> Result<Report> {
         let pool = pool(options)?;
         let mut ledger = Ledger::new(self);
-        let mut passes = || {
-            self.store.prepare()?;
-            for _ in 0..MAX_PASSES {
-                let planned = pool.install(|| {
-                    let mut graph = Graph::open_to_run(self, request, options)?;
-                    if graph.resplit(&mut ledger)? {
-                        return Ok(None);
-                    }
-                    graph.assess_with_samples(&ledger)?;
-                    Ok::<_, Error>((!graph.split(&mut ledger)?).then_some(graph))
-                });
-                if let Some(graph) = planned?
-                    && let Some(report) = Pass::new(graph, &mut ledger, &pool).run()?
-                {
-                    return Ok(report);
+        let pass = || {
+            let planned = pool.install(|| {
+                let mut graph = Graph::open_to_run(self, request, options)?;
+                if graph.resplit(&mut ledger)? {
+                    return Ok(None);
                 }
-            }
-            Err(contended())
+                graph.assess_with_samples(&ledger)?;
+                Ok::<_, Error>((options.stop.is_requested() || !graph.split(&mut ledger)?).then_some(graph))
+            });
+            planned?.map_or(Ok(None), |graph| Pass::new(graph, &mut ledger, &pool).run())
         };
-        passes().map_err(|error| self.hide_secrets(error))
+        self.store.prepare().and_then(|()| until_uncontended(pass)).map_err(|error| self.hide_secrets(error))
     }
 
     pub(crate) fn in_pool<T: Send>(&self, options: &Options, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
@@ -110,11 +106,21 @@ impl Project {
     }
 }
 
-fn contended() -> Error {
-    Error::new(ErrorKind::Io, "other runs keep replacing the same spans").hint("run again once they are done")
+/// Repeats an attempt that gives `None` when it has to decide again.
+pub(crate) fn until_uncontended<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let outcome = (0..MAX_PASSES).find_map(|_| attempt().transpose());
+    outcome.unwrap_or_else(|| {
+        Err(Error::new(ErrorKind::Io, "other runs keep changing the same tables").hint("try again once they are done"))
+    })
 }
 
 fn pool(options: &Options) -> Result<rayon::ThreadPool> {
-    let builder = rayon::ThreadPoolBuilder::new().num_threads(options.jobs.get()).stack_size(STACK_BYTES);
-    builder.thread_name(|n| format!("spanwise-{n}")).build().map_err(|error| Error::io("cannot start threads", error))
+    let stop = options.stop.clone();
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(options.workers())
+        .stack_size(STACK_BYTES)
+        .thread_name(|n| format!("spanwise-{n}"))
+        .start_handler(move |_| stop.govern_this_thread())
+        .build()
+        .map_err(|error| Error::io("cannot start threads", error))
 }

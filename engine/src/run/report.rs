@@ -1,10 +1,11 @@
 //! What a run did.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Graph, Node, State};
 use crate::project::Project;
 use crate::table::{Digest, Failures, Receipt, unique_id};
@@ -15,6 +16,9 @@ pub struct Report {
     /// Each after the tables that it reads. Exports are listed with the tables.
     #[serde(serialize_with = "by_name")]
     pub tables: Vec<(String, TableReport)>,
+    /// Whether it was asked to stop before its end. Spans that it did not get to are not listed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
 }
 
 /// Spans by their keys. Those that were left alone are not listed.
@@ -47,7 +51,7 @@ pub struct Failure {
 
 impl Report {
     pub fn succeeded(&self) -> bool {
-        self.tables.iter().all(|(_, table)| table.failed.is_empty())
+        !self.stopped && self.tables.iter().all(|(_, table)| table.failed.is_empty())
     }
 
     pub fn table(&self, name: &str) -> Option<&TableReport> {
@@ -69,6 +73,8 @@ pub(crate) struct Ledger {
     doubted: BTreeSet<(usize, Span)>,
     /// Tables whose pieces have been split. One that keeps growing must not keep the run going.
     split: BTreeSet<usize>,
+    /// How long the last round of a split took to write its spans.
+    pub(super) last_merge: Duration,
 }
 
 struct Committed {
@@ -87,6 +93,7 @@ impl Ledger {
             failed: tables().map(|_| BTreeMap::new()).collect(),
             doubted: BTreeSet::new(),
             split: BTreeSet::new(),
+            last_merge: Duration::ZERO,
         }
     }
 
@@ -149,13 +156,19 @@ impl Ledger {
     /// The report of the last pass. It also leaves the failures where `status` finds them.
     pub(super) fn report(&self, graph: &Graph) -> Report {
         let involved = graph.nodes.iter().enumerate().filter(|(_, node)| node.involved);
+        let stopped = graph.options.stop.is_requested();
         let tables = involved.map(|(index, node)| {
-            let report = self.table_report(index, node, graph.project);
-            // The run's outcome stands whether or not this note of it can be kept.
-            let _ = record_failures(graph.project, node, &report);
+            let mut report = self.table_report(index, node, graph.project);
+            if stopped {
+                report.failed.retain(|failure| failure.error.kind() != ErrorKind::Stopped);
+                report.blocked.clear();
+            } else {
+                // The run's outcome stands whether or not this note of it can be kept.
+                let _ = record_failures(graph.project, node, &report);
+            }
             (node.table.name.clone(), report)
         });
-        Report { tables: tables.collect() }
+        Report { tables: tables.collect(), stopped }
     }
 
     fn table_report(&self, index: usize, node: &Node, project: &Project) -> TableReport {

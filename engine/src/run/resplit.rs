@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use super::conform::convert_batch;
 use super::scatter::{Fragment, Runs, extend_runs, for_each_run, scatter_each};
 use super::{Ledger, Options};
+use crate::budget::Share;
 use crate::error::{Error, Result};
 use crate::plan::Graph;
 use crate::project::{Project, Table};
@@ -133,14 +134,14 @@ impl<'a> Resplit<'a> {
                 fragments.entry(span).or_default();
             }
         }
-        fragments.par_iter().map(|(span, fragments)| self.gather(*span, fragments)).collect()
+        fragments.par_iter().map(|(span, fragments)| self.gather(*span, fragments, options.share())).collect()
     }
 
-    fn gather(&self, span: Span, fragments: &[Fragment]) -> Result<Arc<Receipt>> {
+    fn gather(&self, span: Span, fragments: &[Fragment], share: Share) -> Result<Arc<Receipt>> {
         let table = self.table;
         let mut shape = Shape { columns: self.columns.clone(), ..Shape::default() };
         let (mut writer, mut owners) =
-            (PartitionWriter::new(&*self.project.store, table, span, &shape, 0), Runs::new());
+            (PartitionWriter::new(&*self.project.store, table, span, &shape, share), Runs::new());
         let mut from: Vec<&Arc<Shape>> = Vec::new();
         for fragment in fragments {
             let batch = fragment.read()?;

@@ -208,9 +208,9 @@ pub(super) fn scatter_each<T: Sync, R: Send>(
     (layout, options): (&Layout, &super::Options),
     work: impl Fn(&T, &mut Scatter) -> R + Sync,
 ) -> Result<(Vec<R>, Fragments)> {
-    let (next, workers) = (AtomicUsize::new(0), options.jobs.get().min(items.len()));
+    let (next, workers) = (AtomicUsize::new(0), options.workers().min(items.len()));
     let worker = |_| {
-        let mut scatter = Scatter::new(layout, (options.memory / 6 / workers).min(1 << 30));
+        let mut scatter = Scatter::new(layout, options.share_among(workers).buffer_bytes());
         let own = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|at| *at < items.len());
         let results: Vec<_> = own.map(|at| (at, work(&items[at], &mut scatter))).collect();
         Ok((results, scatter.finish()?))

@@ -8,7 +8,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -20,12 +20,14 @@ use super::{Event, Pass};
 use crate::error::Result;
 use crate::plan::{SlotId, State};
 use crate::project::Table;
-use crate::sql::Cores;
 
 /// The most that one span's staged rows may take of memory.
 const KEPT_BYTES_PER_SPAN: usize = 64 << 20;
 /// A query over fewer rows is not worth splitting among idle cores.
 const WIDE_ROWS: u64 = 500_000;
+
+/// How often the thread that commits looks at the clock, and whether it has been asked to stop.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// A job that can start. The greatest goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +50,9 @@ struct Board<'p, 'a> {
     workers: usize,
     running: usize,
     fetchers: usize,
+    next_commit: Instant,
+    /// No more jobs start until a source's partitions have been given its new types.
+    paused: bool,
 }
 
 struct Shared<'p, 'a> {
@@ -60,7 +65,8 @@ struct Shared<'p, 'a> {
 
 impl Pass<'_> {
     /// Runs the pending jobs of the tables that `takes_part`, committing from time to time.
-    pub(super) fn run_jobs(&mut self, takes_part: impl Fn(&Table) -> bool) {
+    /// Returns whether it paused, because a source has to be conformed before it can be committed.
+    pub(super) fn run_jobs(&mut self, takes_part: impl Fn(&Table) -> bool) -> bool {
         let (pool, options) = (self.pool, self.graph.options);
         let checkers = self.graph.nodes.iter().map(|_| Checker::default()).collect();
         let board = Board::new(self, takes_part);
@@ -68,30 +74,36 @@ impl Pass<'_> {
             .flat_map(|node| vec![node; board.concurrency(node).min(board.to_fetch[node].0.len())])
             .collect();
         let board = Mutex::new(Board { fetchers: fetchers.len(), ..board });
-        let shared = &Shared { board, changed: Condvar::new(), checkers, cores: options.jobs.get() };
+        let shared = &Shared { board, changed: Condvar::new(), checkers, cores: options.workers() };
         pool.in_place_scope(|scope| {
             std::thread::scope(|threads| {
                 for node in fetchers {
-                    threads.spawn(move || shared.fetch(node, scope));
+                    threads.spawn(move || {
+                        options.stop.govern_this_thread();
+                        shared.fetch(node, scope);
+                    });
                 }
                 let mut board = shared.board.lock();
                 shared.start_workers(&mut board, scope);
-                let mut next_commit = Instant::now() + options.commit_every;
                 while board.workers + board.fetchers > 0 {
-                    shared.changed.wait_until(&mut board, next_commit);
-                    if Instant::now() >= next_commit && board.workers + board.fetchers > 0 {
-                        board.pass.commit_so_far();
-                        next_commit = Instant::now() + options.commit_every;
+                    if board.is_time_to_commit() {
+                        board.commit();
+                        shared.changed.notify_all();
+                    }
+                    shared.changed.wait_for(&mut board, LOOK_EVERY);
+                    if board.is_winding_down() {
+                        shared.changed.notify_all();
                     }
                 }
-            });
-        });
+                board.paused && !options.stop.is_requested()
+            })
+        })
     }
 }
 
 impl<'p, 'a> Shared<'p, 'a> {
     fn start_workers<'s>(&'s self, board: &mut Board, scope: &Scope<'s>) {
-        while board.workers < self.cores.min(board.running + board.ready.len()) {
+        while !board.is_winding_down() && board.workers < self.cores.min(board.running + board.ready.len()) {
             board.workers += 1;
             scope.spawn(|scope| self.work(scope));
         }
@@ -104,12 +116,19 @@ impl<'p, 'a> Shared<'p, 'a> {
                 self.changed.notify_all();
             }
             if board.running == 0 && board.ready.is_empty() && job.input_rows() >= WIDE_ROWS {
-                job.cores = Cores(self.cores);
+                job.share = board.pass.graph.options.share_among(1);
             }
             board.running += 1;
             let result = MutexGuard::unlocked(&mut board, || job.run(&self.checkers[id.0]));
             board.running -= 1;
-            board.finish(id, result);
+            if result.is_ok() || !board.pass.graph.options.stop.is_requested() {
+                board.finish(id, result);
+            }
+            // Committing may wait on rayon, so it is left to a thread that is no worker.
+            if board.is_time_to_commit() && !board.ready.is_empty() {
+                self.changed.notify_all();
+                self.changed.wait(&mut board);
+            }
             self.start_workers(&mut board, scope);
         }
         board.workers -= 1;
@@ -119,9 +138,10 @@ impl<'p, 'a> Shared<'p, 'a> {
     fn fetch<'s>(&'s self, node: usize, scope: &Scope<'s>) {
         let mut board = self.board.lock();
         let (table, ahead) = (board.pass.graph.nodes[node].table, board.concurrency(node) + self.cores);
-        while let (Some(source), false) =
-            (table.source(), board.to_fetch[node].0.is_empty() || board.pass.is_suspended(node))
-        {
+        while let (Some(source), false) = (
+            table.source(),
+            board.to_fetch[node].0.is_empty() || board.pass.is_suspended(node) || board.is_winding_down(),
+        ) {
             let (queue, in_hand) = &mut board.to_fetch[node];
             let Some(slot) = queue.pop_front_if(|_| *in_hand < ahead) else {
                 self.changed.wait(&mut board);
@@ -172,8 +192,21 @@ impl<'p, 'a> Board<'p, 'a> {
         }
         let to_fetch = nodes.iter().map(|_| Default::default()).collect();
         let (ready, watchers) = Default::default();
-        let mut board =
-            Self { pass, ready, to_fetch, watchers, readers, kept_bytes: 0, workers: 0, running: 0, fetchers: 0 };
+        let (next_commit, (kept_bytes, workers, running, fetchers, paused)) =
+            (Instant::now() + pass.graph.options.commit_every, Default::default());
+        let mut board = Self {
+            pass,
+            ready,
+            to_fetch,
+            watchers,
+            readers,
+            kept_bytes,
+            workers,
+            running,
+            fetchers,
+            next_commit,
+            paused,
+        };
         for (id, after) in pending {
             match after {
                 Some(input) => board.watchers.entry(input).or_default().push(id),
@@ -182,6 +215,20 @@ impl<'p, 'a> Board<'p, 'a> {
             }
         }
         board
+    }
+
+    fn is_winding_down(&self) -> bool {
+        self.paused || self.pass.graph.options.stop.is_requested()
+    }
+
+    fn is_time_to_commit(&self) -> bool {
+        !self.paused && Instant::now() >= self.next_commit
+    }
+
+    fn commit(&mut self) {
+        self.pass.commit_so_far();
+        self.paused = (0..self.readers.len()).any(|node| self.pass.has_outgrown_types(node));
+        self.next_commit = Instant::now() + self.pass.graph.options.commit_every;
     }
 
     fn concurrency(&self, node: usize) -> usize {
@@ -202,7 +249,7 @@ impl<'p, 'a> Board<'p, 'a> {
     }
 
     fn next_job(&mut self) -> Option<(SlotId, Job<'a>)> {
-        loop {
+        while !self.is_winding_down() {
             let (node, slot) = self.ready.pop()?.id;
             self.to_fetch[node].1 = self.to_fetch[node].1.saturating_sub(1);
             let fetched = self.pass.graph.nodes[node].slots[slot].fetched.take();
@@ -210,11 +257,12 @@ impl<'p, 'a> Board<'p, 'a> {
                 let mut job = Job::new(&self.pass.graph, (node, slot), self.pass.ledger.run, fetched);
                 if self.readers[node][slot] > 0 && !self.pass.is_reshaped(node) {
                     job.room =
-                        (self.pass.graph.options.memory / 4).saturating_sub(self.kept_bytes).min(KEPT_BYTES_PER_SPAN);
+                        self.pass.graph.options.kept_bytes().saturating_sub(self.kept_bytes).min(KEPT_BYTES_PER_SPAN);
                 }
                 return Some(((node, slot), job));
             }
         }
+        None
     }
 
     fn finish(&mut self, id: SlotId, result: Result<Staged>) {

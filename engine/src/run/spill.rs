@@ -17,7 +17,7 @@ use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 use parquet::file::reader::ChunkReader;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, cannot_spill};
 use crate::store::Blob;
 
 pub(super) struct Spill {
@@ -28,11 +28,6 @@ pub(super) struct Spill {
 pub(super) enum Packed {
     Held(RecordBatch),
     Spilled(Blob),
-}
-
-fn cannot_spill(error: std::io::Error) -> Error {
-    Error::io(format_args!("cannot write to {}", std::env::temp_dir().display()), error)
-        .hint("point TMPDIR at a disk with room for the rows")
 }
 
 impl Spill {

@@ -3,11 +3,13 @@
 //! Each new or changed piece is read once and scattered. Every span that it has rows in, or had, is
 //! then written again from its stored rows less the piece's old ones, and the new fragments. A receipt
 //! says which piece owns each run of its rows, and the manifest which pieces are loaded; all of that
-//! is swapped in one commit. A piece that fails is left out, with its stored rows as they were.
+//! is swapped in one commit. A piece that fails is left out, with its stored rows as they were. When
+//! reading takes long, new pieces that have not been started wait for another round and commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use parking_lot::Mutex;
@@ -23,9 +25,12 @@ use crate::connector::Piece;
 use crate::error::{Error, Result};
 use crate::plan::Graph;
 use crate::project::{Project, SourceRole, Table};
+use crate::stop::Stop;
 use crate::table::{Loaded, Manifest, Part, PartitionWriter, Receipt, Shape, Snapshot, Swap};
 use crate::time::{Span, Zone};
 use crate::values::{Column, Evidence, grow, schema_of};
+
+const READING_PER_MERGE: u32 = 3;
 
 /// A piece that was read to its end.
 struct Read {
@@ -80,8 +85,18 @@ impl Graph<'_> {
         let (mut columns, mut wanted) = (node.columns.clone(), loose.to_load(&node.stored, allow_loss)?);
         (self.options.on_event)(Event::Planned { table: &table.name, spans: wanted.len() });
         let mut failures: BTreeMap<u32, Error> = BTreeMap::new();
+        let gone = loose.gone(&node.stored, allow_loss);
+        // Each round rewrites the spans that it touches, so rounds grow with the time that takes.
+        let length = self.options.commit_every.max(ledger.last_merge * READING_PER_MERGE);
+        let mut deadline = (gone.is_empty() && !split.forced).then(|| Instant::now() + length);
+        let mut is_complete = true;
         let (reads, fragments) = loop {
-            let (results, fragments) = split.read_all(&wanted, &columns)?;
+            let (outcomes, fragments) = split.read_all(&wanted, &columns, deadline.take())?;
+            Stop::check()?;
+            is_complete &= outcomes.iter().all(Option::is_some);
+            let results: Vec<_>;
+            (wanted, results) =
+                wanted.into_iter().zip(outcomes).filter_map(|(loaded, read)| Some((loaded, read?))).unzip();
             let (before, mut reads) = (columns.clone(), Vec::new());
             for (loaded, result) in wanted.iter().zip(results) {
                 let grown = result.and_then(|read| {
@@ -111,12 +126,13 @@ impl Graph<'_> {
             wanted.retain(|loaded| !failures.contains_key(&loaded.owner));
         };
         table.add_declared(&mut columns);
-        let (manifest, receipts) =
-            split.merge_all(&reads, &fragments, &loose.gone(&node.stored, allow_loss), &columns, &mut failures);
+        let began = Instant::now();
+        let (manifest, receipts) = split.merge_all(&reads, &fragments, &gone, &columns, &mut failures)?;
+        ledger.last_merge = began.elapsed();
         let mut changes: BTreeMap<_, _> =
             receipts.iter().map(|receipt| (receipt.span.start, Some(receipt.clone()))).collect();
         // Where an empty span would fail its check, a job of its own says so.
-        let fills = failures.is_empty() && table.checks.min_rows == 0;
+        let fills = is_complete && failures.is_empty() && table.checks.min_rows == 0;
         let first = table.start.into_iter().chain(node.stored.receipts.keys().chain(changes.keys()).copied()).min();
         for span in table.calendar().spans(node.due(first.unwrap_or(i64::MAX), self.options.now)?).filter(|_| fills) {
             if !node.stored.receipts.contains_key(&span.start) {
@@ -136,6 +152,11 @@ impl Graph<'_> {
         }
         for (start, receipt) in changes.iter().filter_map(|(start, receipt)| Some((start, receipt.as_deref()?))) {
             ledger.commit(index, receipt.span, before.receipts.get(start).map(Arc::as_ref), Some(receipt), true);
+        }
+        if !is_complete {
+            // A round in which every piece failed is followed by one that reads them all.
+            ledger.last_merge = if is_empty { Duration::from_secs(u32::MAX.into()) } else { ledger.last_merge };
+            return Ok(());
         }
         ledger.finish_split(index);
         let others = failures.len().saturating_sub(1);
@@ -167,10 +188,22 @@ impl Destination for Tagged<'_, '_> {
 }
 
 impl Split<'_> {
-    fn read_all(&self, pieces: &[Loaded], columns: &[Column]) -> Result<(Vec<Result<Read>>, Fragments)> {
+    /// Once a piece has been read and the deadline has passed, new pieces are left for the next round.
+    fn read_all(
+        &self,
+        pieces: &[Loaded],
+        columns: &[Column],
+        deadline: Option<Instant>,
+    ) -> Result<(Vec<Option<Result<Read>>>, Fragments)> {
+        let first_new = self.stored.manifest.pieces.iter().map(|loaded| loaded.owner + 1).max().unwrap_or(0);
+        let any_read = AtomicBool::new(false);
         // Only new columns are passed on: a wider type may yet be refused.
         let known = Mutex::new(columns.to_vec());
         scatter_each(pieces, (&self.table.layout, self.options), |loaded, scatter| {
+            let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+            if Stop::check().is_err() || (is_late && loaded.owner >= first_new && any_read.load(Ordering::Relaxed)) {
+                return None;
+            }
             let floor = known.lock().clone();
             let read = guarded(|| self.read(loaded, &floor, scatter));
             if let Some(read) = read.as_ref().ok().filter(|read| read.widened.is_empty()) {
@@ -178,7 +211,8 @@ impl Split<'_> {
                 *known = grow(&known, &read.shape.columns);
             }
             (self.options.on_event)(Event::Settled { table: &self.table.name });
-            read
+            any_read.fetch_or(read.is_ok(), Ordering::Relaxed);
+            Some(read)
         })
     }
 
@@ -205,7 +239,7 @@ impl Split<'_> {
         gone: &BTreeSet<u32>,
         columns: &[Column],
         failures: &mut BTreeMap<u32, Error>,
-    ) -> (Manifest, Vec<Arc<Receipt>>) {
+    ) -> Result<(Manifest, Vec<Arc<Receipt>>)> {
         let checker = Checker::default();
         loop {
             let reads: Vec<&Read> = reads.iter().filter(|read| !failures.contains_key(&read.loaded.owner)).collect();
@@ -258,7 +292,7 @@ impl Split<'_> {
                 }
             }
             if receipts.len() == changed.len() {
-                return (manifest, receipts);
+                return Ok((manifest, receipts));
             }
             receipts.iter().for_each(|receipt| {
                 unstage(
@@ -268,6 +302,7 @@ impl Split<'_> {
                     self.stored.receipts.get(&receipt.span.start).map(Arc::as_ref),
                 )
             });
+            Stop::check()?;
         }
     }
 }
@@ -283,10 +318,11 @@ struct Merge<'a> {
 
 impl Merge<'_> {
     fn span(&self, span: Span, fragments: &[Fragment], changed_owners: usize) -> Result<Arc<Receipt>> {
-        let Split { project, table, run, .. } = *self.split;
+        let Split { project, options, table, run, .. } = *self.split;
         let old = self.split.stored.receipts.get(&span.start);
         let mut shape = Shape { columns: self.columns.to_vec(), ..Shape::default() };
-        let (mut writer, mut owners) = (PartitionWriter::new(&*project.store, table, span, &shape, 0), Runs::new());
+        let (mut writer, mut owners) =
+            (PartitionWriter::new(&*project.store, table, span, &shape, options.share()), Runs::new());
         let mut write = |owner: u32, batch: RecordBatch| {
             extend_runs(&mut owners, owner, batch.num_rows() as u64);
             writer.write(&convert_batch(table, &batch, self.columns)?, batch.num_rows())
@@ -331,7 +367,7 @@ impl Merge<'_> {
             ..Receipt::empty(span, run, table.fingerprint)
         };
         let receipt = Arc::new(receipt);
-        let checked = self.checker.check(project, table, Part::stored(receipt.clone()));
+        let checked = self.checker.check(project, table, Part::stored(receipt.clone()), options.share());
         checked.inspect_err(|_| unstage(project, table, &receipt, old.map(Arc::as_ref))).map(|()| receipt)
     }
 }

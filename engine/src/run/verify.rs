@@ -95,6 +95,9 @@ impl Graph<'_> {
                 }
             }
         }
+        if let Err(error) = node.stored.verify_log(&*project.store) {
+            verdict.failed.push(Failure { span: "all".into(), error: project.hide_secrets(error.about(&table.name)) });
+        }
         verdict
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Decimal128Type, Schema, SchemaRef};
 
-use super::query::Streamed;
+use super::query::Running;
 use super::statement::SELECTED_PARTITION_KEY;
-use super::{Cores, InputTable, Parsed, Session};
+use super::{InputTable, Parsed, Session};
 use crate::connector::Listing;
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::{Project, Secrets, SourceRole, Table};
 use crate::run::Options;
-use crate::table::{Digest, Feed, Lake, PARTITION_KEY, Part, Receipt, Snapshot};
+use crate::table::{Digest, Feed, Lake, Log, PARTITION_KEY, Part, Receipt, Snapshot};
 use crate::time::Span;
 use crate::values::{Column, Type};
 
@@ -21,19 +21,46 @@ pub struct Rows {
     schema: SchemaRef,
     /// The places of the result's columns among the query's.
     shown: Vec<usize>,
-    batches: Streamed,
+    batches: Running,
     secrets: Secrets,
 }
 
 impl Project {
     /// Runs a query over the latest commit of each table that it names, in the project's zone.
     pub fn sql(&self, sql: &str, options: &Options) -> Result<Rows> {
-        self.start_query(sql, options).map_err(|error| self.hide_secrets(error))
+        self.start_query(sql, None, options).map_err(|error| self.hide_secrets(error))
+    }
+
+    /// Runs a query over the tables as they were at a time, in microseconds since 1970.
+    pub fn sql_as_of(&self, sql: &str, time: i64, options: &Options) -> Result<Rows> {
+        self.start_query(sql, Some(time), options).map_err(|error| self.hide_secrets(error))
+    }
+
+    fn snapshot_as_of(&self, table: &Table, time: i64) -> Result<Snapshot> {
+        let (store, folder) = (&*self.store, table.folder());
+        if table.lake(&[]).is_some() {
+            return Err(Error::data(format!("{} is read in place, so its past rows are not kept", table.name)));
+        }
+        let log = Log::whole(store, &folder)?;
+        match (log.version_at(time)?, log.versions().next()) {
+            (Some(version), _) => {
+                Snapshot::open_root(store, folder.clone())?.still_has(version)?;
+                Snapshot::at(store, folder.clone(), version)
+            }
+            (None, Some(first)) => {
+                Err(Error::data(format!("{} has no version from {}", table.name, self.zone.show(time)))
+                    .hint(format!("its log begins at {}", self.zone.show(log.commit(first)?.time))))
+            }
+            (None, None) => Snapshot::open(store, folder.clone()),
+        }
     }
 
     /// A table's columns and all of its partitions.
-    fn readable(&self, table: &Table, options: &Options) -> Result<(Vec<Column>, Feed)> {
-        let snapshot = Snapshot::open(&*self.store, table.folder())?;
+    fn readable(&self, table: &Table, as_of: Option<i64>, options: &Options) -> Result<(Vec<Column>, Feed)> {
+        let snapshot = match as_of {
+            Some(time) => self.snapshot_as_of(table, time)?,
+            None => Snapshot::open(&*self.store, table.folder())?,
+        };
         if let Some(source) = table.source().filter(|source| !source.stores) {
             return self.readable_in_place(table, source, snapshot.columns(), options.now);
         }
@@ -83,7 +110,7 @@ impl Project {
         Ok((columns, feed))
     }
 
-    fn start_query(&self, sql: &str, options: &Options) -> Result<Rows> {
+    fn start_query(&self, sql: &str, as_of: Option<i64>, options: &Options) -> Result<Rows> {
         let mut parsed = Parsed::new(sql)?;
         if parsed.statement.to_string() == "SHOW TABLES" {
             let names =
@@ -93,7 +120,7 @@ impl Project {
         parsed.set_partition_key_apart();
         let (mut inputs, mut feeds) = (Vec::new(), Vec::new());
         for table in parsed.tables.iter().filter_map(|name| Some(&self.tables[self.find(name).ok()?])) {
-            let (mut columns, feed) = self.readable(table, options)?;
+            let (mut columns, feed) = self.readable(table, as_of, options)?;
             columns.extend(parsed.mentions_partition_key().then(|| Column::new(PARTITION_KEY, Type::Text)));
             inputs.push(InputTable::new(inputs.len(), &table.name, columns, &feed.layout, &self.zone, 0));
             feeds.push(feed);
@@ -120,12 +147,9 @@ impl Project {
                 .with_nullable(true)
         };
         let schema = Arc::new(Schema::new(shown.iter().map(field).collect::<Vec<_>>()));
-        Ok(Rows {
-            schema,
-            shown,
-            secrets: self.secrets.clone(),
-            batches: query.run(feeds, Cores(options.jobs.get()))?.batches,
-        })
+        let mut batches = query.run(feeds, options.share_among(1))?;
+        batches.stop = options.stop.clone();
+        Ok(Rows { schema, shown, secrets: self.secrets.clone(), batches })
     }
 }
 

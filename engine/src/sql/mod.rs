@@ -13,12 +13,13 @@ mod prune;
 mod query;
 mod refusals;
 mod scan;
+mod spill;
 mod statement;
 mod using;
 
 pub use interactive::Rows;
 pub(crate) use model::{BindError, BoundModel};
-pub(crate) use query::{Cores, Query, Session};
+pub(crate) use query::{Query, Session};
 pub(crate) use scan::InputTable;
 pub use statement::split_statements;
 pub(crate) use statement::{ModelSql, Parsed, identifier, parse_condition};

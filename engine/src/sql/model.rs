@@ -66,7 +66,7 @@ impl BoundModel {
         };
         let needs = session.inputs.iter().enumerate().map(need).collect::<Result<_>>().map_err(wrong)?;
         let shape = Arc::new(Shape { columns, evidence: Vec::new(), read_as: columns_read(&query.optimised, role) });
-        Ok(Self { session, query: Arc::new(query), shape, needs })
+        Ok(Self { session, query, shape, needs })
     }
 
     /// The time of input number `input` that `span` reads.
@@ -96,7 +96,7 @@ impl BoundModel {
         if !role.sql.has_templates() {
             return Ok(self.query.clone());
         }
-        self.session.plan(role.sql.for_span(span, &table.calendar().zone)?).map(Arc::new)
+        self.session.plan(role.sql.for_span(span, &table.calendar().zone)?)
     }
 }
 

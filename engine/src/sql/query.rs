@@ -19,8 +19,10 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::scan::{Feeds, InputTable};
-use super::{Parsed, dialect, refusals, using};
-use crate::error::{Error, Result};
+use super::{Parsed, dialect, refusals, spill, using};
+use crate::budget::Share;
+use crate::error::{Error, ErrorKind, Result};
+use crate::stop::Stop;
 use crate::table::Feed;
 use crate::time::Zone;
 
@@ -37,12 +39,17 @@ pub(crate) struct Query {
     /// The result's column names, in their own spelling.
     pub names: Vec<String>,
     /// Physical plans that no job is using, unless they would keep state from an earlier job.
-    spare: Option<Mutex<Vec<Arc<dyn ExecutionPlan>>>>,
+    spare: Option<Mutex<Vec<Physical>>>,
 }
 
-/// How many threads one run of a query may use.
-#[derive(Clone, Copy)]
-pub(crate) struct Cores(pub usize);
+type Physical = Arc<dyn ExecutionPlan>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Joins {
+    Hash,
+    /// Slower, but they spill.
+    Merge,
+}
 
 impl Session {
     pub fn new(inputs: Vec<InputTable>, zone: &Zone) -> Result<Arc<Self>> {
@@ -60,7 +67,7 @@ impl Session {
         Ok(Arc::new(Self { state: context.state(), inputs }))
     }
 
-    pub fn plan(self: &Arc<Self>, mut parsed: Parsed) -> Result<Query> {
+    pub fn plan(self: &Arc<Self>, mut parsed: Parsed) -> Result<Arc<Query>> {
         let state = &self.state;
         let unanalysed = |statement| futures::executor::block_on(state.statement_to_plan(statement));
         let describe = |sql: &str| {
@@ -107,33 +114,52 @@ impl Session {
                     && !matches!(node, LogicalPlan::TableScan(scan) if InputTable::of(scan).is_some());
             Ok(TreeNodeRecursion::Continue)
         })?;
-        Ok(Query { session: self.clone(), analysed, optimised, names, spare: (!stateful).then(Mutex::default) })
+        Ok(Arc::new(Query {
+            session: self.clone(),
+            analysed,
+            optimised,
+            names,
+            spare: (!stateful).then(Mutex::default),
+        }))
     }
 }
 
 impl Query {
     /// Starts the query over one feed for each of the session's inputs.
-    pub fn run(&self, feeds: Vec<Feed>, Cores(cores): Cores) -> Result<Running<'_>> {
+    pub fn run(self: &Arc<Self>, feeds: Vec<Feed>, share: Share) -> Result<Running> {
+        let feeds = Arc::new(Feeds(feeds));
+        let (stream, reusable) = self.start(&feeds, share, Joins::Hash)?;
+        Ok(Running { query: self.clone(), stream, reusable, fallback: Some((feeds, share)), stop: Stop::current() })
+    }
+
+    /// Also returns the plan, if other jobs may use it afterwards.
+    fn start(&self, feeds: &Arc<Feeds>, share: Share, joins: Joins) -> Result<(Streamed, Option<Physical>)> {
         let state = &self.session.state;
-        let config = state.config().clone().with_extension(Arc::new(Feeds(feeds)));
-        let runtime = runtime(cores)?;
+        let mut config = state.config().clone().with_extension(feeds.clone());
+        let sorting = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+        *sorting = (*sorting).min(share.query_bytes() / share.cores / 16);
+        let runtime = runtime(share.cores)?;
         let physical =
             |state: &SessionState| runtime.block_on(state.query_planner().create_physical_plan(&self.optimised, state));
-        let (plan, config, spare) = match &self.spare {
-            Some(spare) if cores == 1 => {
+        let (plan, config, is_reusable) = match (&self.spare, joins) {
+            (Some(spare), Joins::Hash) if share.cores == 1 => {
                 let used = spare.lock().pop();
-                (used.map_or_else(|| physical(state), reset_plan_states)?, config, Some(spare))
+                (used.map_or_else(|| physical(state), reset_plan_states)?, config, true)
             }
             _ => {
                 let mut state = state.clone();
-                *state.config_mut() = config.with_target_partitions(cores);
-                (physical(&state)?, state.config().clone(), None)
+                // DataFusion plans a merge join only among several partitions.
+                *state.config_mut() =
+                    config.with_target_partitions(share.cores.max(1 + usize::from(joins == Joins::Merge)));
+                state.config_mut().options_mut().optimizer.prefer_hash_join = joins == Joins::Hash;
+                (physical(&state)?, state.config().clone(), false)
             }
         };
         let (a, b, c, d) = Default::default();
-        let context = TaskContext::new(None, String::new(), config, a, b, c, d, state.runtime_env().clone());
+        let environment = spill::limited(state.runtime_env(), share.query_bytes())?;
+        let context = TaskContext::new(None, String::new(), config, a, b, c, d, environment);
         let stream = runtime.block_on(async { execute_stream(plan.clone(), Arc::new(context)) })?;
-        Ok(Running { batches: Streamed { stream, runtime }, reusable: spare.map(|spare| (spare, plan)) })
+        Ok((Streamed { stream, runtime }, is_reusable.then_some(plan)))
     }
 
     /// Fails if DataFusion has no way to run the query, whatever the rows.
@@ -142,10 +168,6 @@ impl Query {
         let plan = runtime(1)?.block_on(state.query_planner().create_physical_plan(&self.optimised, state))?;
         self.spare.iter().for_each(|spare| spare.lock().push(plan.clone()));
         Ok(())
-    }
-
-    pub fn collect(&self, feeds: Vec<Feed>) -> Result<Vec<RecordBatch>> {
-        self.run(feeds, Cores(1))?.collect()
     }
 }
 
@@ -160,34 +182,41 @@ fn runtime(cores: usize) -> Result<Arc<Runtime>> {
     OWN.with(|own| own.get_or_init(|| build(&mut Builder::new_current_thread())).clone())
 }
 
-pub(super) struct Streamed {
+struct Streamed {
     stream: SendableRecordBatchStream,
     runtime: Arc<Runtime>,
 }
 
-impl Iterator for Streamed {
-    type Item = Result<RecordBatch>;
+pub(crate) struct Running {
+    query: Arc<Query>,
+    stream: Streamed,
+    reusable: Option<Physical>,
+    /// What it takes to start again with merge joins, until the first rows are out.
+    fallback: Option<(Arc<Feeds>, Share)>,
+    pub(super) stop: Stop,
+}
 
-    fn next(&mut self) -> Option<Self::Item> {
-        self.runtime.block_on(self.stream.next()).map(|batch| Ok(batch?))
+impl Running {
+    fn advance(&mut self) -> Result<Option<RecordBatch>> {
+        let Streamed { stream, runtime } = &mut self.stream;
+        let next = runtime.block_on(self.stop.or_else(stream.next()))?.transpose().map_err(Error::from);
+        match (next, self.fallback.take()) {
+            (Err(error), Some((feeds, share))) if error.kind() == ErrorKind::Memory => {
+                (self.stream, self.reusable) = self.query.start(&feeds, share, Joins::Merge)?;
+                self.advance()
+            }
+            (next, _) => next,
+        }
     }
 }
 
-type Spare = Mutex<Vec<Arc<dyn ExecutionPlan>>>;
-
-pub(crate) struct Running<'a> {
-    pub(super) batches: Streamed,
-    reusable: Option<(&'a Spare, Arc<dyn ExecutionPlan>)>,
-}
-
-impl Iterator for Running<'_> {
+impl Iterator for Running {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let next = self.batches.next();
+        let next = self.advance().transpose();
         if !matches!(next, Some(Ok(_)))
-            && let Some((spare, plan)) = self.reusable.take()
-            && next.is_none()
+            && let (Some(plan), Some(spare), None) = (self.reusable.take(), &self.query.spare, &next)
         {
             spare.lock().push(plan);
         }

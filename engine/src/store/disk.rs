@@ -3,17 +3,15 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bytes::Bytes;
-use object_store::ObjectStore;
-use object_store::local::LocalFileSystem;
 use parking_lot::Mutex;
-use url::Url;
 
-use super::{Blob, Store};
+use super::{Blob, Store, StoredFile};
 use crate::error::{Error, Result};
+use crate::time::SECOND;
 
 /// Up to this many files are synced one by one, which does not wait for other programs' writes.
 const FEW_FILES: usize = 16;
@@ -50,22 +48,50 @@ impl Disk {
     }
 
     /// Makes the contents and the names of `paths` durable.
-    fn sync_paths(paths: &[PathBuf]) -> io::Result<()> {
+    fn sync_paths(paths: &[PathBuf]) -> Result<()> {
+        let failure = |path: &Path, error| Error::io(format_args!("cannot sync {}", path.display()), error);
         let folders: BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
         #[cfg(target_os = "linux")]
         if paths.len() > FEW_FILES {
-            use std::os::unix::fs::MetadataExt;
             let mut devices = BTreeSet::new();
-            for folder in folders {
-                let folder = File::open(folder)?;
-                if devices.insert(folder.metadata()?.dev()) {
-                    rustix::fs::syncfs(&folder)?;
-                }
-            }
-            return Ok(());
+            let mut sync = |folder: File| match devices.insert(folder.metadata()?.dev()) {
+                true => Ok(rustix::fs::syncfs(&folder)?),
+                false => Ok(()),
+            };
+            return folders
+                .into_iter()
+                .try_for_each(|folder| File::open(folder).and_then(&mut sync).map_err(|error| failure(folder, error)));
         }
-        for path in paths.iter().map(PathBuf::as_path).chain(folders) {
-            File::open(path)?.sync_all()?;
+        let sync = |path| File::open(path).and_then(|file| file.sync_all()).map_err(|error| failure(path, error));
+        paths.iter().map(PathBuf::as_path).chain(folders).try_for_each(sync)
+    }
+
+    /// Writes a hidden file, syncs it, and gives it its name with `publish`.
+    fn write_whole(&self, path: &str, bytes: &[u8], publish: fn(&Path, &Path) -> io::Result<()>) -> io::Result<()> {
+        let full = self.root.join(path);
+        let staging = full.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
+        let written = self.create_file(&staging).and_then(|mut file| {
+            file.write_all(bytes)?;
+            file.sync_all()?;
+            publish(&staging, &full)
+        });
+        let _ = fs::remove_file(&staging);
+        written
+    }
+
+    fn walk(&self, folder: &str, files: &mut Vec<StoredFile>) -> io::Result<()> {
+        for entry in fs::read_dir(self.root.join(folder))? {
+            let entry = entry?;
+            let path = format!("{folder}/{}", entry.file_name().to_string_lossy());
+            match entry.metadata() {
+                Ok(metadata) if metadata.is_dir() => self.walk(&path, files)?,
+                Ok(metadata) => {
+                    let modified = metadata.mtime() * SECOND + metadata.mtime_nsec() / 1000;
+                    files.push(StoredFile { path, size: metadata.len(), modified });
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }
@@ -102,29 +128,24 @@ impl Store for Disk {
         let mut folders = self.unsynced.lock();
         let paths: Vec<PathBuf> =
             paths.iter().map(|path| self.root.join(path)).chain(folders.iter().cloned()).collect();
-        Self::sync_paths(&paths).map_err(self.failure("sync", ""))?;
+        Self::sync_paths(&paths)?;
         folders.clear();
         Ok(())
     }
 
     fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool> {
-        let full = self.root.join(path);
-        let staging = full.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
-        let link = || {
-            let mut file = self.create_file(&staging)?;
-            file.write_all(&bytes)?;
-            file.sync_all()?;
-            fs::hard_link(&staging, &full)
-        };
-        let linked = link();
-        let _ = fs::remove_file(&staging);
-        match linked {
+        match self.write_whole(path, &bytes, |from, to| fs::hard_link(from, to)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             linked => {
                 linked.map_err(self.failure("write", path))?;
                 self.sync(&[path.into()]).map(|()| true)
             }
         }
+    }
+
+    fn replace(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        self.write_whole(path, &bytes, |from, to| fs::rename(from, to)).map_err(self.failure("write", path))?;
+        self.sync(&[path.into()])
     }
 
     fn get(&self, path: &str, limit: Option<u64>) -> Result<Option<Bytes>> {
@@ -155,14 +176,19 @@ impl Store for Disk {
         open().map_err(self.failure("read", path))
     }
 
-    fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let names = match fs::read_dir(self.root.join(folder)) {
+    fn list(&self, folder: &str, after: &str) -> Result<Vec<String>> {
+        let names: io::Result<Vec<String>> = match fs::read_dir(self.root.join(folder)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => {
                 entries.and_then(|all| all.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect())
             }
         };
-        names.map_err(self.failure("list", folder))
+        Ok(names.map_err(self.failure("list", folder))?.into_iter().filter(|name| **name > *after).collect())
+    }
+
+    fn inventory(&self, folder: &str) -> Result<Vec<StoredFile>> {
+        let mut files = Vec::new();
+        self.walk(folder, &mut files).map(|()| files).map_err(self.failure("list", folder))
     }
 
     fn delete(&self, path: &str) -> Result<()> {
@@ -170,14 +196,6 @@ impl Store for Disk {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => removed.map_err(self.failure("delete", path)),
         }
-    }
-
-    fn objects(&self) -> Result<(Arc<dyn ObjectStore>, Url)> {
-        let url = |root| Url::from_directory_path(root).map_err(|()| ErrorKind::InvalidFilename.into());
-        Ok((
-            Arc::new(LocalFileSystem::new()),
-            self.root.canonicalize().and_then(url).map_err(self.failure("open", ""))?,
-        ))
     }
 
     fn describe(&self, path: &str) -> String {

@@ -11,10 +11,8 @@ use std::sync::{Arc, LazyLock};
 pub use blob::{Blob, BlobReader};
 use bytes::Bytes;
 pub use disk::Disk;
-use object_store::ObjectStore;
 pub use objects::Objects;
 use tokio::runtime::Runtime;
-use url::Url;
 
 use crate::error::{Error, Result};
 
@@ -35,6 +33,12 @@ pub trait Store: Send + Sync {
     /// Writes a file atomically and durably, unless it exists. Returns whether it did.
     fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool>;
 
+    /// Writes a file atomically and durably, over any that exists.
+    fn replace(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        self.put(path, bytes)?;
+        self.sync(&[path.into()])
+    }
+
     /// Up to `limit` bytes from the start of a file, or `None` if there is no such file.
     fn get(&self, path: &str, limit: Option<u64>) -> Result<Option<Bytes>>;
 
@@ -42,14 +46,14 @@ pub trait Store: Send + Sync {
         self.require(path, None).map(Blob::from)
     }
 
-    /// The names of the files directly in a folder, in any order.
-    fn list(&self, folder: &str) -> Result<Vec<String>>;
+    /// The names of the files directly in a folder that sort after `after`, in any order.
+    fn list(&self, folder: &str, after: &str) -> Result<Vec<String>>;
+
+    /// Every file at any depth below a folder.
+    fn inventory(&self, folder: &str) -> Result<Vec<StoredFile>>;
 
     /// Removes a file if it exists.
     fn delete(&self, path: &str) -> Result<()>;
-
-    /// The same files for the Delta library: a store, and the warehouse's URL in it.
-    fn objects(&self) -> Result<(Arc<dyn ObjectStore>, Url)>;
 
     /// The name of a file in messages.
     fn describe(&self, path: &str) -> String;
@@ -59,6 +63,14 @@ pub trait Store: Send + Sync {
         let missing = || std::io::Error::from(std::io::ErrorKind::NotFound);
         self.get(path, limit)?.ok_or_else(|| Error::io(format_args!("cannot read {}", self.describe(path)), missing()))
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct StoredFile {
+    pub path: String,
+    pub size: u64,
+    /// In microseconds since 1970.
+    pub modified: i64,
 }
 
 /// A folder that a project names.

@@ -15,7 +15,7 @@ use object_store::{
 use parking_lot::{Condvar, Mutex};
 use url::Url;
 
-use super::{Blob, Store, cloud, io_runtime, wait_for_io};
+use super::{Blob, Store, StoredFile, cloud, io_runtime, wait_for_io};
 use crate::error::{Error, Result};
 
 const UPLOADS_AT_ONCE: usize = 128;
@@ -214,12 +214,26 @@ impl Store for Objects {
         }))
     }
 
-    fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let names = self
-            .walk(folder)?
-            .into_iter()
-            .filter_map(|(path, _)| Some(path.strip_prefix(folder)?.strip_prefix('/')?.to_owned()));
-        Ok(names.filter(|name| !name.contains('/')).collect())
+    fn list(&self, folder: &str, after: &str) -> Result<Vec<String>> {
+        let after = after.to_owned();
+        wait_for_io(self.request("list", folder, async move |store, folder| {
+            let files = match &*after {
+                "" => store.list(Some(&folder)),
+                after => store.list_with_offset(Some(&folder), &folder.clone().join(after)),
+            };
+            let name = |file: ObjectMeta| Some(file.location.as_ref().get(folder.as_ref().len() + 1..)?.to_owned());
+            let files: Vec<ObjectMeta> = files.try_collect().await?;
+            Ok(files.into_iter().filter_map(name).filter(|name| !name.contains('/')).collect())
+        }))
+    }
+
+    fn inventory(&self, folder: &str) -> Result<Vec<StoredFile>> {
+        let stored = |(path, file): (String, ObjectMeta)| StoredFile {
+            path,
+            size: file.size,
+            modified: file.last_modified.timestamp_micros(),
+        };
+        Ok(self.walk(folder)?.into_iter().map(stored).collect())
     }
 
     fn delete(&self, path: &str) -> Result<()> {
@@ -229,10 +243,6 @@ impl Store for Objects {
             Err(StoreError::NotFound { .. }) => Ok(()),
             deleted => deleted,
         }))
-    }
-
-    fn objects(&self) -> Result<(Arc<dyn ObjectStore>, Url)> {
-        Ok((self.store.clone(), self.url.clone()))
     }
 
     fn describe(&self, path: &str) -> String {

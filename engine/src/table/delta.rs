@@ -5,57 +5,47 @@ use std::collections::HashMap;
 use deltalake_core::kernel::{Action, Add, Remove, Transaction};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::snapshot::{Root, damaged};
+use super::snapshot::Root;
 use super::{DataFile, PARTITION_KEY};
 use crate::error::{Error, Result};
-use crate::store::Store;
 use crate::time::{DAY, civil, floor};
 use crate::values::{Column, Type};
 
 /// The `appId` of the `txn` action whose `version` names the root of the receipts.
 pub(super) const APP_ID: &str = "spanwise";
 
-pub(super) fn entry_path(folder: &str, version: u64) -> String {
-    format!("{folder}/_delta_log/{version:020}.json")
+/// What a commit did, as its first line tells it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub command: String,
+    /// How many spans got other rows, and the first and last of them.
+    pub spans: u64,
+    pub range: Option<(String, String)>,
+    pub added: u64,
+    pub removed: u64,
+    /// Of the entry's other lines.
+    pub checksum: String,
 }
 
-pub(super) fn latest_version(store: &dyn Store, folder: &str) -> Result<Option<u64>> {
-    let names = store.list(&format!("{folder}/_delta_log"))?;
-    Ok(names.iter().filter_map(|name| name.strip_suffix(".json")?.parse().ok()).max())
+pub(super) fn checksum(lines: &[u8]) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(lines))
 }
 
-/// The root that a log entry names, or `None` if another program wrote the entry.
-pub(super) fn root_named_by(store: &dyn Store, folder: &str, version: u64) -> Result<Option<u64>> {
-    let path = entry_path(folder, version);
-    let head = store.require(&path, Some(1024))?;
-    if !head.starts_with(b"{") {
-        return Err(damaged(store, &path, "it is not a Delta log entry"));
-    }
-    let second_line = head.split(|byte| *byte == b'\n').nth(1).unwrap_or_default();
-    Ok(match serde_json::from_slice(second_line) {
-        Ok(Action::Txn(txn)) if txn.app_id == APP_ID => Some(txn.version as u64),
-        _ => None,
-    })
-}
-
-/// One log entry, with the `txn` action on its second line.
+/// One log entry: a summary, the `txn` action, and then what changed.
 pub(super) struct Entry {
     lines: Vec<u8>,
     millis: i64,
+    pub summary: Summary,
 }
 
 impl Entry {
-    pub fn new(root_id: u64, operation: &str) -> Result<Self> {
+    pub fn new(root_id: u64, command: &str) -> Result<Self> {
+        let summary = Summary { command: command.into(), ..Summary::default() };
         // The log records when a commit really happened, whatever time the run was told it is.
-        let mut entry = Self { lines: Vec::new(), millis: chrono::Utc::now().timestamp_millis() };
-        entry.push(&json!({"commitInfo": {
-            "timestamp": entry.millis,
-            "operation": "WRITE",
-            "operationParameters": {"mode": "Overwrite", "command": operation},
-            "engineInfo": concat!("spanwise/", env!("CARGO_PKG_VERSION")),
-        }}))?;
+        let mut entry = Self { lines: Vec::new(), millis: chrono::Utc::now().timestamp_millis(), summary };
         entry.push(&Action::Txn(Transaction::new(APP_ID, root_id as i64)))?;
         Ok(entry)
     }
@@ -107,7 +97,14 @@ impl Entry {
     }
 
     pub fn into_bytes(self) -> Vec<u8> {
-        self.lines
+        let info = json!({"commitInfo": {
+            "timestamp": self.millis,
+            "operation": "WRITE",
+            "operationParameters": {"mode": "Overwrite"},
+            "engineInfo": concat!("spanwise/", env!("CARGO_PKG_VERSION")),
+            APP_ID: Summary { checksum: checksum(&self.lines), ..self.summary },
+        }});
+        [format!("{info}\n").into_bytes(), self.lines].concat()
     }
 }
 

@@ -14,7 +14,7 @@ impl Failures {
         format!("{folder}/_spanwise/failures.json")
     }
 
-    /// A file that was torn by a crash or a second writer counts as empty.
+    /// A damaged file counts as empty.
     pub fn read(store: &dyn Store, folder: &str) -> Result<Self> {
         let bytes = store.get(&Self::path(folder), None)?;
         Ok(Self(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()))
@@ -25,7 +25,6 @@ impl Failures {
             return store.delete(&Self::path(folder));
         }
         let bytes = serde_json::to_vec(&self.0).map_err(|error| Error::io("cannot encode failures", error))?;
-        store.put(&Self::path(folder), bytes)?;
-        store.sync(&[Self::path(folder)])
+        store.replace(&Self::path(folder), bytes)
     }
 }

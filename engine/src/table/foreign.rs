@@ -7,60 +7,30 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use deltalake_core::logstore::{StorageConfig, default_logstore};
-use deltalake_core::{DeltaTable, DeltaTableError};
-use object_store::ObjectStore;
-use object_store::prefix::PrefixStore;
-use url::Url;
-
-use super::delta::APP_ID;
-use super::{DataFile, Digest, PARTITION_KEY, Receipt, Shape, Snapshot};
+use super::replay::{Replayed, replay};
+use super::{Digest, Receipt, Shape, Snapshot};
 use crate::error::{Error, Result, quote};
-use crate::store::{Store, wait_for_io};
+use crate::store::Store;
 
-struct Replayed {
-    version: u64,
-    /// The reader and writer versions that the table asks for.
-    protocol: (i32, i32),
-    root_id: Option<i64>,
-    /// Each partition's files and rows, by key.
-    partitions: BTreeMap<String, (Vec<DataFile>, u64)>,
+fn refusal(store: &dyn Store, folder: &str, why: &str) -> Error {
+    Error::project(format!("{} {why}", store.describe(folder))).hint("move it away, or give the table another name")
 }
 
-async fn replay((objects, warehouse): (Arc<dyn ObjectStore>, Url), folder: &str) -> Result<Replayed, DeltaTableError> {
-    let url = warehouse.join(&format!("{folder}/")).map_err(DeltaTableError::generic)?;
-    let prefixed = Arc::new(PrefixStore::new(objects.clone(), object_store::path::Path::from_url_path(url.path())?));
-    let mut table = DeltaTable::new(default_logstore(prefixed, objects, &url, &StorageConfig::default()));
-    table.load().await?;
-    let state = table.snapshot()?;
-    let mut partitions: BTreeMap<String, (Vec<DataFile>, u64)> = BTreeMap::new();
-    for file in state.log_data() {
-        let key = file.partition_values_map().remove(PARTITION_KEY).flatten().unwrap_or_default();
-        let (files, rows) = partitions.entry(key).or_default();
-        files.push(DataFile { path: file.path().into(), size: file.size() as u64, stats: None });
-        *rows += file.num_records().unwrap_or(1) as u64;
-    }
-    Ok(Replayed {
-        version: state.version(),
-        protocol: (state.protocol().min_reader_version(), state.protocol().min_writer_version()),
-        root_id: state.transaction_version(table.log_store().as_ref(), APP_ID).await?,
-        partitions,
-    })
-}
-
-pub(super) fn reconcile(store: &dyn Store, empty: Snapshot) -> Result<Snapshot> {
-    let (objects, folder) = (store.objects()?, empty.folder.clone());
-    let place = store.describe(&folder);
-    let action = format!("cannot read the Delta log of {place}");
-    let live = wait_for_io(async move { replay(objects, &folder).await.map_err(|error| Error::io(action, error)) })?;
-    let refuse =
-        |why: &str| Error::project(format!("{place} {why}")).hint("move it away, or give the table another name");
+pub(super) fn reconcile(store: &dyn Store, empty: Snapshot, version: u64) -> Result<Snapshot> {
+    let live = replay(store, &empty.folder, version)?;
+    let refuse = |why| refusal(store, &empty.folder, why);
     let root_id = live.root_id.ok_or_else(|| refuse("is a Delta table that Spanwise did not create"))?;
     if live.protocol.0 > 1 || live.protocol.1 > 2 {
         return Err(refuse("was given Delta features that Spanwise does not support"));
     }
     let mut snapshot = empty.with_root(store, root_id as u64)?;
     snapshot.load(store)?;
+    adopt(store, snapshot, live)
+}
+
+/// Makes a snapshot's receipts list the files that are live.
+pub(super) fn adopt(store: &dyn Store, mut snapshot: Snapshot, live: Replayed) -> Result<Snapshot> {
+    let refuse = |why: &str| refusal(store, &snapshot.folder, why);
     let Some(root) = &mut snapshot.root else { return Ok(snapshot) };
     (root.version, root.seal) = (live.version, None);
     root.chunks.clear();

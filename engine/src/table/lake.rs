@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array, new_null_array};
 use arrow::compute::take;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::file::metadata::ParquetMetaDataReader;
 
 use super::reader::{column_named, parquet_reader};
 use super::{Batches, Digest, Shape};
@@ -102,7 +103,11 @@ impl Lake {
             .filter(|column| names.iter().any(|name| crate::values::same_name(name, &column.name)))
             .cloned()
             .collect();
-        let reader = parquet_reader(self.source.open(piece)?, names).map_err(|error| Error::from(error).at(&place))?;
+        let blob = self.source.open(piece)?;
+        let reader = ParquetMetaDataReader::new()
+            .parse_and_finish(&blob)
+            .and_then(|metadata| parquet_reader(blob, metadata, names))
+            .map_err(|error| Error::from(error).at(&place))?;
         let (lake, schema) = (self.clone(), schema_of(&columns, &Zone::utc()));
         Ok(Box::new(reader.map(move |batch| {
             let batch = batch.map_err(|error| Error::from(error).at(&place))?;

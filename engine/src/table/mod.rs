@@ -1,26 +1,35 @@
 //! Stored tables: Parquet files, receipts and the swap. No other module knows Delta.
 
+mod checksum;
 mod delta;
 mod digest;
 mod encoding;
 mod failures;
 mod foreign;
 mod lake;
+mod log;
 mod manifest;
 mod reader;
 mod receipt;
+mod replay;
+mod restore;
 mod snapshot;
 mod swap;
+mod vacuum;
 mod writer;
 
 pub(crate) use digest::Digest;
 pub(crate) use failures::Failures;
 pub(crate) use lake::Lake;
+pub use log::Commit;
+pub(crate) use log::Log;
 pub(crate) use manifest::{Loaded, Manifest};
 pub(crate) use reader::{Batches, Feed, Part, column_named, instants};
 pub(crate) use receipt::{DataFile, InputRead, Receipt, Shape};
+pub(crate) use restore::restore;
 pub(crate) use snapshot::{Seal, Snapshot, content_hash};
 pub(crate) use swap::Swap;
+pub(crate) use vacuum::vacuum;
 pub(crate) use writer::{PartitionWriter, Written, discard};
 
 /// The Delta partition column, which holds each span's key.

@@ -13,10 +13,12 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::ChunkReader;
 
-use super::{Lake, PARTITION_KEY, Receipt};
-use crate::error::{Error, Result};
+use super::checksum::Checked;
+use super::{DataFile, Lake, PARTITION_KEY, Receipt};
+use crate::error::{Error, ErrorKind, Result};
 use crate::project::Layout;
 use crate::store::Store;
 use crate::time::{Calendar, DAY, Span};
@@ -85,7 +87,7 @@ impl Feed {
         let batches = match (&self.lake, &part.kept) {
             (Some(lake), _) => lake.read(&part.receipt.pieces[slice.index], &names),
             (_, Some(kept)) => Ok(Box::new(std::iter::once(Ok(kept[slice.index].clone()))) as Batches),
-            _ => self.open(&part.receipt.files[slice.index].path, &names),
+            _ => self.open(&part.receipt.files[slice.index], part.receipt.span, &names),
         };
         let strict = self
             .lake
@@ -117,19 +119,28 @@ impl Feed {
         }))
     }
 
-    fn open(&self, file: &str, names: &[&String]) -> Result<Batches> {
-        let path = format!("{}/{file}", self.folder);
-        let damaged = format!("{} is damaged", self.store.describe(&path));
-        let reader = parquet_reader(self.store.open(&path)?, names).map_err(|error| Error::io(&damaged, error))?;
-        Ok(Box::new(reader.map(move |batch| batch.map_err(|error| Error::io(&damaged, error)))))
+    fn open(&self, file: &DataFile, span: Span, names: &[&String]) -> Result<Batches> {
+        let path = format!("{}/{}", self.folder, file.path);
+        let hint = format!("restore it, or `spanwise rebuild {} {}`", self.folder, self.layout.calendar.key(span));
+        let blob = self.store.open(&path).map_err(|error| error.hint(&hint))?;
+        let place = self.store.describe(&path);
+        let damaged = move |why: String| {
+            let why = why.rsplit("error: ").next().unwrap_or_default();
+            Error::new(ErrorKind::Damage, format!("{place} is damaged: {why}")).hint(&hint)
+        };
+        let reader = Checked::open(blob, file).and_then(|(file, metadata)| parquet_reader(file, metadata, names));
+        let reader = reader.map_err(|error| damaged(error.to_string()))?;
+        Ok(Box::new(reader.map(move |batch| batch.map_err(|error| damaged(error.to_string())))))
     }
 }
 
 pub(super) fn parquet_reader(
     file: impl ChunkReader + 'static,
+    metadata: ParquetMetaData,
     names: &[&String],
 ) -> Result<ParquetRecordBatchReader, ParquetError> {
-    let mut metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let mut metadata = ArrowReaderMetadata::try_new(metadata.into(), options)?;
     let fields = metadata.schema().fields().clone();
     let wanted = |index: &usize| names.iter().any(|name| same_name(name, fields[*index].name()));
     let roots: Vec<usize> = (0..fields.len()).filter(wanted).collect();

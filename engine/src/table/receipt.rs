@@ -83,6 +83,9 @@ pub(crate) struct DataFile {
     /// Relative to the table's folder.
     pub path: String,
     pub size: u64,
+    /// The hash of its footer, which has those of its columns. Another program's file has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<u64>,
     /// Delta statistics, which only the log keeps.
     #[serde(skip)]
     pub stats: Option<String>,

@@ -8,12 +8,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Manifest, Receipt, Shape, delta, foreign, unique_id};
+use super::{Log, Manifest, Receipt, Shape, foreign, log, unique_id};
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::Layout;
 use crate::store::Store;
@@ -36,6 +37,10 @@ pub(crate) struct Snapshot {
     pub manifest: Arc<Manifest>,
     /// Whether `receipts` and `manifest` have been read.
     pub(super) loaded: bool,
+    /// The file that `root` was read from.
+    pub(super) root_id: Option<u64>,
+    /// When it was opened. No file that is staged against it is older.
+    pub(super) opened: i64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,6 +59,19 @@ pub(crate) struct Root {
     pub manifest: Option<u64>,
     /// The file of each chunk, by the chunk's number.
     pub(super) chunks: BTreeMap<i64, u64>,
+    pub(super) swept: Option<Swept>,
+    /// The latest version of each input that any of its spans was built from.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, u64>,
+}
+
+/// What the last `vacuum` was free to delete.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Swept {
+    /// Files from before this time that were not committed.
+    pub before: i64,
+    /// Whatever only versions before this one need.
+    pub oldest: u64,
 }
 
 /// Says that a model had nothing left to do, for as long as `hash` comes out the same.
@@ -96,11 +114,41 @@ impl Snapshot {
 
     /// Leaves the receipts to `load`.
     pub fn open_root(store: &dyn Store, folder: String) -> Result<Self> {
-        let empty = Self { folder, root: None, receipts: Receipts::new(), manifest: Arc::default(), loaded: false };
-        let Some(version) = delta::latest_version(store, &empty.folder)? else { return Ok(empty) };
-        match delta::root_named_by(store, &empty.folder, version)? {
-            Some(id) => empty.with_root(store, id),
-            None => foreign::reconcile(store, empty),
+        match Log::tail(store, &folder)?.unbroken()? {
+            None => Ok(Self::empty(folder)),
+            Some(version) => Self::root_at(store, folder, version),
+        }
+    }
+
+    /// The table as an earlier commit left it.
+    pub fn at(store: &dyn Store, folder: String, version: u64) -> Result<Self> {
+        let mut snapshot = Self::root_at(store, folder, version)?;
+        snapshot.load(store).map(|()| snapshot)
+    }
+
+    pub(super) fn root_at(store: &dyn Store, folder: String, version: u64) -> Result<Self> {
+        match log::root_named_by(store, &folder, version)? {
+            Some(id) => Self::empty(folder).with_root(store, id),
+            None => foreign::reconcile(store, Self::empty(folder), version),
+        }
+    }
+
+    pub(super) fn empty(folder: String) -> Self {
+        let (receipts, manifest, opened) = (Receipts::new(), Arc::default(), chrono::Utc::now().timestamp_micros());
+        Self { folder, root: None, receipts, manifest, loaded: false, root_id: None, opened }
+    }
+
+    /// The first version that `vacuum` has left whole.
+    pub fn oldest_version(&self) -> u64 {
+        self.root.as_ref().and_then(|root| root.swept).map_or(0, |swept| swept.oldest)
+    }
+
+    /// Refuses a version that `vacuum` has taken apart.
+    pub fn still_has(&self, version: u64) -> Result<()> {
+        match self.oldest_version() {
+            oldest if version >= oldest => Ok(()),
+            oldest => Err(Error::data(format!("version {version} of {} has been vacuumed", self.folder))
+                .hint(format!("the oldest that is left is {oldest}"))),
         }
     }
 
@@ -110,8 +158,8 @@ impl Snapshot {
             format: u32,
         }
         let path = self.receipt_path(id);
-        let bytes = store.require(&path, None)?;
-        let Versioned { format } = decode(store, &path, &bytes)?;
+        let bytes = required(store, &path, None)?;
+        let Versioned { format } = serde_json::from_slice(&bytes).map_err(|error| damaged(store, &path, error))?;
         if format > FORMAT {
             return Err(Error::project(format!(
                 "{} has receipts of format {format}, and this Spanwise reads up to {FORMAT}",
@@ -120,7 +168,7 @@ impl Snapshot {
             .at(store.describe(&path))
             .hint("upgrade Spanwise"));
         }
-        self.root = Some(decode(store, &path, &bytes)?);
+        (self.root, self.root_id) = (Some(self.decode(store, id, &bytes)?), Some(id));
         Ok(self)
     }
 
@@ -129,17 +177,30 @@ impl Snapshot {
             let chunks: Vec<_> =
                 root.chunks.par_iter().map(|(_, id)| self.read_chunk(store, *id)).collect::<Result<_>>()?;
             self.receipts = chunks.into_iter().flatten().map(|receipt| (receipt.span.start, receipt)).collect();
-            if let Some(path) = root.manifest.map(|id| self.receipt_path(id)) {
-                self.manifest = decode(store, &path, &store.require(&path, None)?)?;
+            if let Some(id) = root.manifest {
+                self.manifest = self.read(store, id)?;
             }
         }
         self.loaded = true;
         Ok(())
     }
 
+    fn read<T: DeserializeOwned>(&self, store: &dyn Store, id: u64) -> Result<T> {
+        self.decode(store, id, &required(store, &self.receipt_path(id), None)?)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, store: &dyn Store, id: u64, bytes: &[u8]) -> Result<T> {
+        let path = self.receipt_path(id);
+        if with_checksum(id, bytes) != id {
+            return Err(damaged(store, &path, "its checksum is wrong"));
+        }
+        let text = std::str::from_utf8(bytes).map_err(|error| damaged(store, &path, error))?;
+        serde_json::from_str(text).map_err(|error| damaged(store, &path, error))
+    }
+
     fn read_chunk(&self, store: &dyn Store, id: u64) -> Result<Vec<Arc<Receipt>>> {
         let path = self.receipt_path(id);
-        let mut chunk: Chunk = decode(store, &path, &store.require(&path, None)?)?;
+        let mut chunk: Chunk = self.read(store, id)?;
         for (index, receipt) in chunk.receipts.iter_mut().enumerate() {
             let shape = chunk.shape_of.get(index).and_then(|shape| chunk.shapes.get(*shape));
             Arc::make_mut(receipt).shape =
@@ -161,8 +222,8 @@ impl Snapshot {
     }
 
     pub(super) fn write(&self, store: &dyn Store, value: &impl Serialize) -> Result<u64> {
-        let id = unique_id();
         let bytes = serde_json::to_vec(value).map_err(|error| Error::io("cannot encode receipts", error))?;
+        let id = with_checksum(unique_id(), &bytes);
         store.put(&self.receipt_path(id), bytes).map(|()| id)
     }
 
@@ -179,11 +240,20 @@ impl Snapshot {
     }
 }
 
-fn decode<T: DeserializeOwned>(store: &dyn Store, path: &str, bytes: &[u8]) -> Result<T> {
-    let text = std::str::from_utf8(bytes).map_err(|error| damaged(store, path, error))?;
-    serde_json::from_str(text).map_err(|error| damaged(store, path, error))
+/// The high bits of a file's id are random, and the low 24 are a checksum of its bytes.
+fn with_checksum(id: u64, bytes: &[u8]) -> u64 {
+    const LOW: u64 = (1 << 24) - 1;
+    id & !LOW | xxh3_64_with_seed(bytes, id & !LOW) & LOW
+}
+
+const MEND: &str = "restore it from a backup, or `spanwise rollback` the table to a version that is whole";
+
+/// Reads a receipt or a log entry.
+pub(super) fn required(store: &dyn Store, path: &str, limit: Option<u64>) -> Result<Bytes> {
+    let missing = || Error::new(ErrorKind::Damage, format!("{} is missing", store.describe(path))).hint(MEND);
+    store.get(path, limit)?.ok_or_else(missing)
 }
 
 pub(super) fn damaged(store: &dyn Store, path: &str, why: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Io, format!("{} is damaged: {why}", store.describe(path)))
+    Error::new(ErrorKind::Damage, format!("{} is damaged: {why}", store.describe(path))).hint(MEND)
 }

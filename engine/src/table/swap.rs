@@ -7,13 +7,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::delta::{self, Entry};
-use super::snapshot::{FORMAT, Root};
-use super::{Manifest, Receipt, Seal, Snapshot, content_hash};
+use super::delta::Entry;
+use super::snapshot::{FORMAT, Root, Swept};
+use super::{DataFile, Manifest, Receipt, Seal, Snapshot, content_hash, log, replay};
 use crate::error::Result;
 use crate::project::{Layout, Table};
 use crate::store::Store;
+use crate::time::HOUR;
 use crate::values::Column;
+
+const COMMITS_PER_CHECKPOINT: u64 = 100;
+/// How far the clocks of a store and of the machines that use it are taken to differ at most.
+pub(super) const CLOCK_SKEW: i64 = HOUR;
 
 pub(crate) struct Swap {
     /// The command that is named in the log.
@@ -22,6 +27,8 @@ pub(crate) struct Swap {
     pub columns: Vec<Column>,
     pub origin: u64,
     pub seal: Option<Seal>,
+    /// The version of each input that the changes were built from.
+    pub inputs: BTreeMap<String, u64>,
     /// A new manifest. An empty one takes the table's away.
     pub manifest: Option<Arc<Manifest>>,
     /// By span start: the new receipt, or `None` to remove the partition.
@@ -49,8 +56,24 @@ impl Swap {
             columns,
             origin: table.origin(),
             seal: None,
+            inputs: BTreeMap::new(),
             manifest: None,
             changes,
+        }
+    }
+
+    /// Gives a table all that `root` says of it, other than its receipts.
+    pub(super) fn like(operation: &'static str, root: &Root) -> Self {
+        let Root { layout, columns, origin, seal, .. } = root.clone();
+        Self {
+            operation,
+            layout,
+            columns,
+            origin,
+            seal,
+            inputs: BTreeMap::new(),
+            manifest: None,
+            changes: BTreeMap::new(),
         }
     }
 
@@ -61,12 +84,16 @@ impl Swap {
             let mut written = Vec::new();
             if let Some(next) = self.attempt(store, snapshot, &mut written)? {
                 *snapshot = next;
+                if let Some(version) = snapshot.version().filter(|at| *at > 0 && at % COMMITS_PER_CHECKPOINT == 0) {
+                    // The commit stands without it, and a later one has another try.
+                    let _ = replay::checkpoint(store, &snapshot.folder, version);
+                }
                 return Ok(outcome);
             }
             for id in written {
                 store.delete(&snapshot.receipt_path(id))?;
             }
-            let newer = Snapshot::open(store, snapshot.folder.clone())?;
+            let newer = Snapshot { opened: snapshot.opened, ..Snapshot::open(store, snapshot.folder.clone())? };
             let rebases = self.can_follow(snapshot, &newer);
             self.changes.retain(|start, _| {
                 let untouched = rebases && snapshot.receipts.get(start) == newer.receipts.get(start);
@@ -85,7 +112,10 @@ impl Swap {
         let Some(root) = &newer.root else { return false };
         let same_spans = |root: &Root| root.layout.agrees_with(&self.layout);
         let reshapes = base.root.as_ref().is_some_and(|base| !same_spans(base) || base.columns != self.columns);
-        self.manifest.is_none() && !reshapes && same_spans(root) && root.columns == self.columns
+        let is_new = |swept: &Swept| base.root.as_ref().is_none_or(|base| base.swept != Some(*swept));
+        // A vacuum commits before it deletes, so this is how a run learns that its files may be gone.
+        let swept = root.swept.filter(is_new).is_some_and(|swept| swept.before > base.opened - CLOCK_SKEW);
+        self.manifest.is_none() && !swept && !reshapes && same_spans(root) && root.columns == self.columns
     }
 
     fn attempt(&self, store: &dyn Store, base: &Snapshot, written: &mut Vec<u64>) -> Result<Option<Snapshot>> {
@@ -101,7 +131,12 @@ impl Swap {
             seal: self.seal,
             manifest: old.and_then(|old| old.manifest),
             chunks: old.filter(|old| old.layout == self.layout).map(|old| old.chunks.clone()).unwrap_or_default(),
+            swept: old.and_then(|old| old.swept),
+            inputs: old.map(|old| old.inputs.clone()).unwrap_or_default(),
         };
+        for (input, version) in &self.inputs {
+            root.inputs.entry(input.clone()).and_modify(|known| *known = *version.max(known)).or_insert(*version);
+        }
         let mut receipts = base.receipts.clone();
         for (start, change) in &self.changes {
             root.chunks.remove(&root.chunk_of(*start));
@@ -134,17 +169,11 @@ impl Swap {
             .flatten()
             .flat_map(|receipt| &receipt.files)
             .map(|file| format!("{}/{}", base.folder, file.path));
-        store.sync(&files.chain(written.iter().map(|id| base.receipt_path(*id))).collect::<Vec<_>>())?;
-        let entry_path = delta::entry_path(&base.folder, root.version);
-        let created = store.create(&entry_path, entry);
-        // A refusal or an error does not prove that the entry is not ours: a reply may have been lost.
-        let ours = matches!(created, Ok(true))
-            || delta::root_named_by(store, &base.folder, root.version).is_ok_and(|named| named == Some(root_id));
-        if !ours {
-            return created.map(|_| None);
-        }
-        if created.is_err() {
-            store.sync(&[entry_path])?;
+        // Whoever made the table's folder may have died before its name was safe.
+        let folder = old.is_none().then(|| base.folder.clone());
+        store.sync(&files.chain(written.iter().map(|id| base.receipt_path(*id))).chain(folder).collect::<Vec<_>>())?;
+        if !log::append(store, &base.folder, root.version, entry, root_id)? {
+            return Ok(None);
         }
         Ok(Some(Snapshot {
             folder: base.folder.clone(),
@@ -152,10 +181,12 @@ impl Swap {
             receipts,
             manifest: self.manifest.as_ref().unwrap_or(&base.manifest).clone(),
             loaded: true,
+            root_id: Some(root_id),
+            opened: base.opened,
         }))
     }
 
-    fn entry(&self, base: &Snapshot, root: &Root, root_id: u64) -> Result<Vec<u8>> {
+    pub(super) fn entry(&self, base: &Snapshot, root: &Root, root_id: u64) -> Result<Vec<u8>> {
         let mut entry = Entry::new(root_id, self.operation)?;
         if base.root.is_none() {
             entry.protocol()?;
@@ -163,19 +194,30 @@ impl Swap {
         if base.root.as_ref().is_none_or(|old| old.columns != root.columns) {
             entry.metadata(root)?;
         }
-        let old_calendar = &base.root.as_ref().unwrap_or(root).layout.calendar;
+        let (old_calendar, calendar) = (&base.root.as_ref().unwrap_or(root).layout.calendar, &root.layout.calendar);
         for (start, new) in &self.changes {
-            let old = base.receipts.get(start);
-            if old.map(|old| &old.files) == new.as_ref().map(|new| &new.files) {
+            let (old, new) = (base.receipts.get(start).map(Arc::as_ref), new.as_deref());
+            let Some(key) = new.map(|new| calendar.key(new.span)).or_else(|| Some(old_calendar.key(old?.span))) else {
                 continue;
-            }
+            };
             if let Some(old) = old {
-                old.files.iter().try_for_each(|file| entry.remove(&old_calendar.key(old.span), file))?;
+                only_in(old, new).try_for_each(|file| entry.remove(&old_calendar.key(old.span), file))?;
             }
-            if let Some(new) = new {
-                new.files.iter().try_for_each(|file| entry.add(&root.layout.calendar.key(new.span), file))?;
+            new.iter().flat_map(|new| only_in(new, old)).try_for_each(|file| entry.add(&key, file))?;
+            let [before, after] = [old, new].map(|receipt| receipt.map(|receipt| receipt.digest));
+            if before != after {
+                let summary = &mut entry.summary;
+                summary.spans += 1;
+                summary.removed += before.map_or(0, |digest| digest.rows);
+                summary.added += after.map_or(0, |digest| digest.rows);
+                summary.range = Some((summary.range.take().map_or_else(|| key.clone(), |(first, _)| first), key));
             }
         }
         Ok(entry.into_bytes())
     }
+}
+
+fn only_in<'a>(receipt: &'a Receipt, other: Option<&'a Receipt>) -> impl Iterator<Item = &'a DataFile> {
+    let others: foldhash::HashSet<&str> = other.iter().flat_map(|other| &other.files).map(|file| &*file.path).collect();
+    receipt.files.iter().filter(move |file| !others.contains(&*file.path))
 }

@@ -7,15 +7,14 @@ use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 
-use super::{DataFile, Digest, Receipt, Shape, delta, encoding, unique_id};
+use super::{DataFile, Digest, Receipt, Shape, checksum, delta, encoding, unique_id};
+use crate::budget::Share;
 use crate::error::Result;
 use crate::project::Table;
+use crate::stop::Stop;
 use crate::store::Store;
 use crate::time::{Span, Zone};
 use crate::values::{Column, schema_of};
-
-/// A file is held in memory until it has this many bytes, which bounds a job's memory.
-const FILE_BYTES: usize = 64 << 20;
 
 pub(crate) struct PartitionWriter<'a> {
     store: &'a dyn Store,
@@ -29,6 +28,8 @@ pub(crate) struct PartitionWriter<'a> {
     digest: Digest,
     kept: Option<Vec<RecordBatch>>,
     room: usize,
+    /// A file is held in memory until it has this many bytes.
+    file_bytes: usize,
 }
 
 pub(crate) struct Written {
@@ -39,16 +40,34 @@ pub(crate) struct Written {
 }
 
 impl<'a> PartitionWriter<'a> {
-    /// Up to `room` bytes of rows are also kept in memory, for the jobs that read them next.
-    pub fn new(store: &'a dyn Store, table: &'a Table, span: Span, shape: &Shape, room: usize) -> Self {
+    pub fn new(store: &'a dyn Store, table: &'a Table, span: Span, shape: &Shape, share: Share) -> Self {
         let stored: (Vec<Column>, Vec<usize>) = shape.in_files().map(|(at, column)| (column.clone(), at)).unzip();
         let schema = schema_of(&stored.0, &Zone::utc());
         let (files, digest) = Default::default();
-        Self { store, table, span, stored, schema, open: None, files, digest, kept: (room > 0).then(Vec::new), room }
+        Self {
+            store,
+            table,
+            span,
+            stored,
+            schema,
+            open: None,
+            files,
+            digest,
+            kept: None,
+            room: 0,
+            file_bytes: share.file_bytes(),
+        }
+    }
+
+    /// Up to `room` bytes of rows are also kept in memory, for the jobs that read them next.
+    pub fn keeping(mut self, room: usize) -> Self {
+        (self.kept, self.room) = ((room > 0).then(Vec::new), room);
+        self
     }
 
     /// Takes an array in stored form for each of the partition's columns.
     pub fn write(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
+        Stop::check()?;
         if rows == 0 {
             return Ok(());
         }
@@ -68,7 +87,7 @@ impl<'a> PartitionWriter<'a> {
             }
         };
         writer.write(&batch)?;
-        if writer.bytes_written() + writer.in_progress_size() >= FILE_BYTES {
+        if writer.bytes_written() + writer.in_progress_size() >= self.file_bytes {
             self.close(writer)?;
         } else {
             self.open = Some(writer);
@@ -83,13 +102,13 @@ impl<'a> PartitionWriter<'a> {
         Ok(())
     }
 
-    fn close(&mut self, mut writer: ArrowWriter<Vec<u8>>) -> Result<()> {
-        let stats = delta::file_stats(&self.stored.0, &writer.finish()?);
-        let bytes = std::mem::take(writer.inner_mut());
+    fn close(&mut self, writer: ArrowWriter<Vec<u8>>) -> Result<()> {
+        let (bytes, metadata, checksum) = checksum::finish(writer.into_serialized_writer()?.0)?;
+        let stats = delta::file_stats(&self.stored.0, &metadata);
         let path = format!("{}.{:016x}.parquet", self.table.key(self.span), unique_id());
         let size = bytes.len() as u64;
         self.store.put(&format!("{}/{path}", self.table.folder()), bytes)?;
-        self.files.push(DataFile { path, size, stats: Some(stats) });
+        self.files.push(DataFile { path, size, checksum: Some(checksum), stats: Some(stats) });
         Ok(())
     }
 

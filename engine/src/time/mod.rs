@@ -97,3 +97,8 @@ pub(crate) fn micros(civil: NaiveDateTime) -> i64 {
 pub(crate) fn floor(value: i64, unit: i64) -> i64 {
     value - value.rem_euclid(unit)
 }
+
+/// Serialises an instant as RFC 3339 text.
+pub(crate) fn as_text<S: serde::Serializer>(instant: &i64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&Zone::utc().show(*instant))
+}

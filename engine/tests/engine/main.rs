@@ -6,6 +6,8 @@ mod commits;
 mod draw;
 mod incremental;
 mod memory;
+mod simulation;
+mod store;
 
 /// Runs `case` for the seeds in `SPANWISE_SEEDS` (such as `0..10000`), or for the first `usual`.
 fn for_seeds(usual: u64, case: impl Fn(u64) + Sync) {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
-use bytes::Bytes;
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use parking_lot::Mutex;
-use spanwise_engine::connector::{Connectors, Input, Intake, Listing, Piece, Source};
-use spanwise_engine::store::Store;
+use spanwise_engine::connector::{Connectors, Delivery, Input, Intake, Listing, Piece, Sink, Source};
 use spanwise_engine::time::{Calendar, Span, Zone};
 use spanwise_engine::values::parse_instant;
 use spanwise_engine::{Error, Options, Project, Result};
+
+use crate::store::MemoryStore;
 
 pub type Row = [i64; 3];
 type Hook = Box<dyn FnOnce() + Send>;
@@ -39,16 +39,10 @@ impl Feed {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct World {
     pub feeds: Arc<Mutex<BTreeMap<String, Feed>>>,
-    pub store: Arc<dyn Store>,
-}
-
-impl Default for World {
-    fn default() -> Self {
-        Self { feeds: Arc::default(), store: Arc::new(MemoryStore::default()) }
-    }
+    pub store: Arc<MemoryStore>,
 }
 
 impl World {
@@ -56,12 +50,19 @@ impl World {
         edit(self.feeds.lock().entry(feed.into()).or_default())
     }
 
+    /// The same sources and files, as another process sees them.
+    pub fn process(&self) -> Self {
+        Self { feeds: self.feeds.clone(), store: Arc::new(MemoryStore::over(self.store.disk.clone())) }
+    }
+
     pub fn project(&self, file: &str) -> Project {
-        let world = self.clone();
-        let connectors = Connectors::default().source("memory", &["feed"], move |settings, context| {
+        let (world, destination) = (self.clone(), self.clone());
+        let connectors = Connectors::default().source("memory", &["feed", "loose"], move |settings, context| {
             let (feed, calendar) = (settings.require("feed")?.text()?, context.calendar.clone());
-            Ok(Arc::new(MemorySource { world: world.clone(), feed, calendar }))
+            let source = MemorySource { world: world.clone(), feed, calendar };
+            Ok(if settings.get("loose").is_some() { Arc::new(LooseSource(source)) } else { Arc::new(source) })
         });
+        let connectors = connectors.sink("memory", &[], move |_, _| Ok(Arc::new(MemorySink(destination.clone()))));
         let project = Project::parse(file, "/nowhere", &connectors, Arc::new(|_| None));
         project.unwrap_or_else(|error| panic!("{error}\n{file}")).with_store(self.store.clone())
     }
@@ -79,13 +80,17 @@ pub fn options(now: i64) -> Options {
 pub fn query(project: &Project, sql: &str) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for batch in project.sql(sql, &options(0))? {
-        let columns: Vec<_> = batch?.columns().iter().map(|column| cast(column, &DataType::Int64).unwrap()).collect();
-        let value = |column: usize, row| columns[column].as_primitive::<Int64Type>().value(row);
-        assert!(columns.iter().all(|column| column.null_count() == 0), "NULL from {sql}");
-        rows.extend((0..columns[0].len()).map(|row| [0, 1, 2].map(|column| value(column, row))));
+        rows.extend(rows_of(&batch?));
     }
     rows.sort_unstable();
     Ok(rows)
+}
+
+pub fn rows_of(batch: &RecordBatch) -> Vec<Row> {
+    let columns: Vec<_> = batch.columns().iter().map(|column| cast(column, &DataType::Int64).unwrap()).collect();
+    let value = |column: usize, row| columns[column].as_primitive::<Int64Type>().value(row);
+    assert!(columns.iter().all(|column| column.null_count() == 0), "NULL in {batch:?}");
+    (0..batch.num_rows()).map(|row| [0, 1, 2].map(|column| value(column, row))).collect()
 }
 
 struct MemorySource {
@@ -130,44 +135,79 @@ impl Input for Rows {
     }
 }
 
-#[derive(Default)]
-pub struct MemoryStore(pub Mutex<BTreeMap<String, Bytes>>);
+/// The rows of each `k` are one piece, with rows of any time.
+struct LooseSource(MemorySource);
 
-impl Store for MemoryStore {
-    fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
-        self.0.lock().insert(path.into(), bytes.into());
+impl Source for LooseSource {
+    fn list(&self, _: Span) -> Result<Listing> {
+        self.list_all()
+    }
+
+    fn is_loose(&self) -> bool {
+        true
+    }
+
+    fn list_all(&self) -> Result<Listing> {
+        let mut pieces: BTreeMap<i64, String> = BTreeMap::new();
+        for row in self.0.world.edit(&self.0.feed, |feed| feed.rows.clone()) {
+            *pieces.entry(row[1]).or_default() += &format!("{row:?}");
+        }
+        let piece = |(k, version): (i64, String)| Piece { id: k.to_string(), version, bytes: 1, arrived: None };
+        Ok(Listing::Loose(pieces.into_iter().map(piece).collect()))
+    }
+
+    fn fetch(&self, _: Span, pieces: &[Piece]) -> Result<Box<dyn Input>> {
+        let rows = self.0.world.edit(&self.0.feed, |feed| feed.rows.clone());
+        Ok(Box::new(Rows(rows.into_iter().filter(|row| row[1].to_string() == pieces[0].id).collect())))
+    }
+
+    fn origin(&self) -> String {
+        self.0.origin()
+    }
+}
+
+/// A destination that cannot tell what it holds. Each delivery is a step at which the store may fail.
+struct MemorySink(World);
+
+struct MemoryDelivery(World, Span, Vec<Row>);
+
+impl Sink for MemorySink {
+    fn replace(&self, span: Span, _: SchemaRef) -> Result<Box<dyn Delivery>> {
+        Ok(Box::new(MemoryDelivery(self.0.clone(), span, Vec::new())))
+    }
+
+    fn sync(&self) -> Result<()> {
         Ok(())
     }
 
-    fn sync(&self, _: &[String]) -> Result<()> {
+    fn held(&self, spans: &[Span]) -> Result<Vec<Vec<Piece>>> {
+        Ok(vec![Vec::new(); spans.len()])
+    }
+
+    fn check(&self, _: &[Span]) -> Result<()> {
         Ok(())
     }
 
-    fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool> {
-        let mut files = self.0.lock();
-        Ok(!files.contains_key(path) && files.insert(path.into(), bytes.into()).is_none())
+    fn fingerprint(&self) -> String {
+        String::new()
     }
+}
 
-    fn get(&self, path: &str, limit: Option<u64>) -> Result<Option<Bytes>> {
-        Ok(self.0.lock().get(path).map(|bytes| bytes.slice(..bytes.len().min(limit.unwrap_or(u64::MAX) as usize))))
-    }
-
-    fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let (files, prefix) = (self.0.lock(), format!("{folder}/"));
-        let names = files.range(prefix.clone()..).map_while(|(path, _)| path.strip_prefix(&prefix));
-        Ok(names.filter(|name| !name.contains('/')).map(String::from).collect())
-    }
-
-    fn delete(&self, path: &str) -> Result<()> {
-        self.0.lock().remove(path);
+impl Delivery for MemoryDelivery {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.2.extend(rows_of(batch));
         Ok(())
     }
 
-    fn objects(&self) -> Result<(Arc<dyn object_store::ObjectStore>, url::Url)> {
-        panic!("only a table that another Delta client wrote needs its log replayed")
-    }
-
-    fn describe(&self, path: &str) -> String {
-        path.into()
+    fn finish(self: Box<Self>) -> Result<Vec<Piece>> {
+        let Self(world, span, rows) = *self;
+        world.store.step("the destination", || {
+            world.edit("destination", |feed| {
+                feed.rows.retain(|row| !span.contains(row[0]));
+                feed.rows.extend(&rows);
+                feed.rows.sort_unstable();
+            });
+            Ok(Vec::new())
+        })
     }
 }
