@@ -1,9 +1,11 @@
 //! The systems that Spanwise reads from and exports to, and the file formats that they share.
 
+mod database;
 pub mod files;
 pub mod formats;
 mod http;
 
+use database::Kind;
 use spanwise_engine::connector::Connectors;
 
 /// Every connector of this crate.
@@ -11,5 +13,9 @@ pub fn all() -> Connectors {
     Connectors::default()
         .source("files", files::SOURCE_KEYS, files::source)
         .source("http", http::KEYS, http::source)
+        .source("mysql", database::SOURCE_KEYS, |settings, context| database::source(Kind::MySql, settings, context))
+        .source("postgres", database::SOURCE_KEYS, |settings, context| {
+            database::source(Kind::Postgres, settings, context)
+        })
         .sink("files", files::SINK_KEYS, files::sink)
 }

@@ -10,6 +10,7 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::mirror::Mirror;
 use crate::project::Settings;
 use crate::store::Blob;
 use crate::time::{Calendar, Span};
@@ -51,6 +52,11 @@ pub trait Source: Send + Sync {
     /// Lists every piece. It is also called once a change of calendar has parted pieces from spans.
     fn list_all(&self) -> Result<Listing> {
         Ok(Listing::Unknown)
+    }
+
+    /// For a database. Its `list_all` gives one piece, and its `fetch` no rows.
+    fn mirror(&self) -> Option<&dyn Mirror> {
+        None
     }
 
     /// Opens a Parquet piece, to be read in place.

@@ -31,6 +31,7 @@ mod budget;
 pub mod connector;
 mod error;
 mod history;
+pub mod mirror;
 mod plan;
 mod project;
 mod run;

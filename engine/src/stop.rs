@@ -30,11 +30,12 @@ impl Stop {
     }
 
     /// Called on each thread that a command starts, so that no job or connector need pass it on.
-    pub(crate) fn govern_this_thread(&self) {
+    pub fn govern_this_thread(&self) {
         GOVERNING.set(Some(self.clone()));
     }
 
-    pub(crate) fn current() -> Self {
+    /// That of the command which this thread works for.
+    pub fn current() -> Self {
         GOVERNING.with_borrow(Clone::clone).unwrap_or_default()
     }
 
@@ -61,7 +62,8 @@ impl Stop {
         })
     }
 
-    pub(crate) async fn or_else<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+    /// Waits for some work, unless the command is stopped first.
+    pub async fn or_else<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         match select(pin!(self.0.cancelled()), pin!(work)).await {
             Either::Left(_) => Err(stopped()),
             Either::Right((done, _)) => Ok(done),

@@ -22,6 +22,7 @@ pub fn print(plan: &Plan) {
                 Action::Build => "build",
                 Action::Check => "build if its input changes:",
                 Action::Split => "split files among spans",
+                Action::Sync => "sync",
                 Action::Remove => "remove",
                 Action::Wait => "wait with",
                 Action::Block => "cannot build",

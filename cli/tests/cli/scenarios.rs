@@ -1,12 +1,50 @@
 //! Plays every Markdown file under testdata/scenarios/ and docs/. testdata/README.md has the format.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 
 use crate::shell;
 
+/// A server that runs until its launcher's input is closed.
+struct Server(Child);
+
+impl Server {
+    /// Also returns the shell command that sets its variables.
+    fn start(name: &str) -> (Self, String) {
+        let servers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/servers");
+        let mut command = Command::new("python");
+        match name {
+            "bigquery" => command.arg(servers.join(name)),
+            _ => command.arg(servers.join("databases.py")).arg(name),
+        };
+        let hold = "declare -px ${!DB_*} ${!BIGQUERY_*} ${!GOOGLE_*} | tr '\\n' ';'; echo; cat";
+        let mut child =
+            command.args(["bash", "-c", hold]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let variables = BufReader::new(child.stdout.as_mut().unwrap()).lines().next();
+        (Self(child), variables.unwrap_or_else(|| panic!("{name} did not start")).unwrap())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.0.wait().unwrap();
+    }
+}
+
+/// Plays a page with each set of servers that it names. Returns the first outcome that differs from it, if any.
+fn play_with_servers(page: &str) -> String {
+    let sets = page.lines().find_map(|line| line.strip_prefix("<!-- servers: ")?.strip_suffix(" -->"));
+    let play_with = |set: &str| {
+        let (_servers, variables): (Vec<_>, String) = set.split_whitespace().map(Server::start).unzip();
+        play(page, &variables)
+    };
+    sets.unwrap_or_default().split('|').map(play_with).find(|played| played != page).unwrap_or(page.into())
+}
+
 /// Runs a page in a new folder, and returns it with the output that its commands really gave.
-fn play(page: &str) -> String {
+fn play(page: &str, variables: &str) -> String {
     let dir = tempfile::tempdir().unwrap();
     let (mut played, mut lines, mut file_name) = (String::new(), page.lines(), None);
     while let Some(line) = lines.next() {
@@ -15,7 +53,7 @@ fn play(page: &str) -> String {
             let block: Vec<&str> = lines.by_ref().take_while(|line| *line != "```").collect();
             let text: String = block.iter().map(|line| format!("{line}\n")).collect();
             match file_name.take() {
-                _ if language == "console" => played += &play_console(dir.path(), &block),
+                _ if language == "console" => played += &play_console(dir.path(), &block, variables),
                 Some((name, append)) => {
                     let path: PathBuf = dir.path().join(name);
                     let before = if append { fs::read_to_string(&path).unwrap() } else { String::new() };
@@ -34,7 +72,7 @@ fn play(page: &str) -> String {
     played
 }
 
-fn play_console(dir: &Path, block: &[&str]) -> String {
+fn play_console(dir: &Path, block: &[&str], variables: &str) -> String {
     let (mut played, mut lines) = (String::new(), block.iter().peekable());
     while let Some(line) = lines.next() {
         let Some(mut command) = line.strip_prefix("$ ").map(String::from) else { continue };
@@ -43,7 +81,7 @@ fn play_console(dir: &Path, block: &[&str]) -> String {
             command += &format!("\n{}", &more[2..]);
             played += &format!("{more}\n");
         }
-        let (output, status) = shell(dir, &command);
+        let (output, status) = shell(dir, &format!("{variables}{command}"));
         played.extend(output.lines().map(|line| format!("{}\n", line.trim_end())));
         if status != 0 {
             played += &format!("[exit {status}]\n");
@@ -65,7 +103,7 @@ fn scenarios_and_examples_give_the_output_that_they_show() {
     let differences: String = std::thread::scope(|scope| {
         let check = |path: &Path| {
             let page = fs::read_to_string(path).unwrap();
-            let played = play(&page);
+            let played = play_with_servers(&page);
             if std::env::var_os("SPANWISE_UPDATE").is_some() {
                 fs::write(path, &played).unwrap();
                 return String::new();

@@ -43,6 +43,8 @@ pub enum Action {
     Check,
     /// Read files whose spans are not known until then.
     Split,
+    /// Ask a database what changed.
+    Sync,
     Remove,
     Wait,
     Block,
@@ -70,7 +72,10 @@ impl Graph<'_> {
             plan.steps.push(Step { action: Action::Fail, spans: vec!["all".into()], reason, bytes: 0 });
             return plan;
         }
-        if let Some(loose) = node.loose.as_ref().filter(|loose| loose.has_work()) {
+        if node.table.source().is_some_and(|source| source.connector.mirror().is_some()) {
+            let reason = "only the database can tell what changed".into();
+            plan.steps.push(Step { action: Action::Sync, spans: Vec::new(), reason, bytes: 0 });
+        } else if let Some(loose) = node.loose.as_ref().filter(|loose| loose.has_work()) {
             let (files, bytes) =
                 loose.pending().fold((0, 0), |(files, bytes), loaded| (files + 1, bytes + loaded.piece.bytes));
             plan.steps.push(Step {

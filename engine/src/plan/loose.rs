@@ -1,6 +1,7 @@
 //! Decides which pieces to load, where a piece may have rows in any span.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -20,7 +21,11 @@ pub(crate) struct Loose {
     pub cause: Option<(Piece, &'static str)>,
     /// The loaded pieces that are no longer listed.
     vanished: Vec<Loaded>,
+    /// Whether some new owners take over stored rows, so that they cannot wait for a later commit.
+    pub parts_owners: bool,
     drops_vanished: bool,
+    /// Whether some stored rows are not known to be from any piece.
+    has_unowned_rows: bool,
     /// Since the path was edited: the owners of vanished pieces that new ones may be copies of.
     maybe_moved: BTreeSet<u32>,
 }
@@ -38,7 +43,12 @@ impl Loose {
         let mut known: HashMap<&str, &Loaded> =
             stored.manifest.pieces.iter().map(|loaded| (&*loaded.name, loaded)).collect();
         let mut next_owner = known.values().map(|loaded| loaded.owner + 1).max().unwrap_or(0);
-        let mut loose = Self { drops_vanished: source.drop_vanished, ..Self::default() };
+        let is_unowned = |receipt: &Arc<Receipt>| {
+            !(source.keying.is_some() && receipt.is_keyed())
+                && receipt.runs().iter().any(|(owner, _)| *owner == Receipt::UNOWNED)
+        };
+        let has_unowned_rows = stored.receipts.values().any(is_unowned);
+        let mut loose = Self { drops_vanished: source.drop_vanished, has_unowned_rows, ..Self::default() };
         let first_new = next_owner;
         for piece in pieces {
             let (entry, why) = match known.remove(&*source.connector.identity(&piece)) {
@@ -63,6 +73,9 @@ impl Loose {
         }
         loose.vanished = known.into_values().cloned().collect();
         loose.vanished.sort_by_key(|loaded| loaded.owner);
+        if source.keying.is_some() {
+            loose.part_shared_owners(next_owner);
+        }
         if stored.root.as_ref().is_some_and(|root| root.origin != table.origin()) {
             // Files that are named by their span hold the same rows under any name.
             let key = |loaded: &Loaded| {
@@ -79,10 +92,28 @@ impl Loose {
         loose
     }
 
+    /// After a change of calendar, the files of one span share an owner. Rows rank by their file, so
+    /// those files are read again, each as its own owner, unless one of them has vanished.
+    fn part_shared_owners(&mut self, mut next_owner: u32) {
+        let mut seen = BTreeSet::new();
+        for loaded in &mut self.listed {
+            if !seen.insert(loaded.owner) && !self.vanished.iter().any(|gone| gone.owner == loaded.owner) {
+                self.stale.extend([std::mem::replace(&mut loaded.owner, next_owner), next_owner]);
+                (next_owner, self.parts_owners) = (next_owner + 1, true);
+            }
+        }
+    }
+
     /// Has the pieces that own a partition's rows read again, if they are still there.
     pub fn force(&mut self, receipt: &Receipt) {
         let is_there = |owner: &u32| self.vanished.binary_search_by_key(owner, |loaded| loaded.owner).is_err();
-        self.stale.extend(receipt.runs().into_iter().map(|(owner, _)| owner).filter(is_there));
+        if !receipt.is_keyed() {
+            return self.stale.extend(receipt.runs().into_iter().map(|(owner, _)| owner).filter(is_there));
+        }
+        // A keyed partition records only the first and the last owner of each file.
+        let origins: Vec<_> = receipt.files.iter().filter_map(|file| Some(file.holds?.origins)).collect();
+        let may_own = |owner: &u32| origins.iter().any(|(low, high)| (*low..=*high).contains(&i64::from(*owner)));
+        self.stale.extend(self.listed.iter().map(|loaded| loaded.owner).filter(may_own).filter(is_there));
     }
 
     pub fn has_work(&self) -> bool {
@@ -94,11 +125,11 @@ impl Loose {
     }
 
     /// The pieces to read, unless that would lose rows or hold them twice.
-    pub fn to_load(&self, stored: &Snapshot, allow_loss: bool) -> Result<Vec<Loaded>> {
+    pub fn to_load(&self, allow_loss: bool) -> Result<Vec<Loaded>> {
         let refuse = |why: String| {
             Err(Error::data(why).hint("with --allow-loss, the files that are there now replace those rows"))
         };
-        if has_unowned_rows(stored) {
+        if self.has_unowned_rows {
             return if allow_loss {
                 Ok(self.listed.clone())
             } else {
@@ -121,13 +152,13 @@ impl Loose {
     }
 
     /// The owners whose rows go although nothing is read in their place.
-    pub fn gone(&self, stored: &Snapshot, allow_loss: bool) -> BTreeSet<u32> {
+    pub fn gone(&self, allow_loss: bool) -> BTreeSet<u32> {
         let vanished = self
             .vanished
             .iter()
             .map(|loaded| loaded.owner)
             .filter(|owner| self.drops_vanished || (allow_loss && self.maybe_moved.contains(owner)));
-        vanished.chain((allow_loss && has_unowned_rows(stored)).then_some(Receipt::UNOWNED)).collect()
+        vanished.chain((allow_loss && self.has_unowned_rows).then_some(Receipt::UNOWNED)).collect()
     }
 
     /// `wanted`, and every other piece that can be read again without loss.
@@ -135,8 +166,4 @@ impl Loose {
         let skipped: BTreeSet<u32> = wanted.iter().chain(&self.vanished).map(|loaded| loaded.owner).collect();
         self.listed.iter().filter(|loaded| !skipped.contains(&loaded.owner)).cloned().chain(wanted).collect()
     }
-}
-
-fn has_unowned_rows(stored: &Snapshot) -> bool {
-    stored.receipts.values().any(|receipt| receipt.runs().iter().any(|(owner, _)| *owner == Receipt::UNOWNED))
 }

@@ -216,8 +216,7 @@ impl<'a> Node<'a> {
     }
 
     fn is_loose(&self, source: &SourceRole) -> bool {
-        source.stores
-            && (source.connector.is_loose() || self.stored.root.as_ref().is_some_and(|root| root.manifest.is_some()))
+        source.stores && (source.connector.is_loose() || self.stored.root.as_ref().is_some_and(|root| root.is_loose))
     }
 
     /// The time whose spans are due, in a history that begins at `start`.
@@ -255,9 +254,12 @@ impl<'a> Node<'a> {
                 due_range(table, declared(table), now),
             ));
         }
-        let stored = self.stored.receipts.values().filter(|receipt| receipt.digest.rows > 0);
+        // A table that was whole says nothing of its time until it has been split.
+        let dated =
+            || self.stored.receipts.values().filter(|receipt| receipt.span != Span::ALL || table.calendar().is_whole());
+        let stored = dated().filter(|receipt| receipt.digest.rows > 0);
         let history = table.calendar().round_out(stored.fold(Span::EMPTY, |hull, receipt| hull.hull(receipt.span)));
-        let first_stored = self.stored.receipts.keys().next().map(|start| table.calendar().span_at(*start).start);
+        let first_stored = dated().next().map(|first| table.calendar().span_at(first.span.start).start);
         let first_seen = pieces
             .keys()
             .next()

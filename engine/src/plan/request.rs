@@ -15,6 +15,13 @@ pub struct Request {
     pub allow_loss: bool,
 }
 
+impl Request {
+    /// What the log calls it.
+    pub(crate) fn command(&self) -> &'static str {
+        if self.rebuild { "rebuild" } else { "run" }
+    }
+}
+
 /// Selects the spans that end within it. Each end is a span or a time, in the table's calendar.
 #[derive(Debug, Clone, Default)]
 pub struct TimeRange {

@@ -87,6 +87,8 @@ impl Graph<'_> {
             Some(receipt) if let Some(loose) = &node.loose => {
                 Ok(receipt.owners.iter().any(|(owner, _)| loose.stale.contains(owner)).then_some(Reason::Split))
             }
+            // A keyed table is loaded before the jobs, and a file that keeps changing must not keep the run there.
+            Some(_) if node.table.keying().is_some() && !again => Ok(None),
             Some(receipt) if node.listed => {
                 decide::listed(receipt, node.table.fingerprint, &slot.pieces, slot.forced && again, loss)
             }

@@ -66,12 +66,22 @@ pub(crate) struct SourceRole {
     pub spelling: Spelling,
     pub exclude: Vec<String>,
     pub lookback: usize,
+    pub keying: Option<Keying>,
     pub drop_outside: bool,
+    /// Whether a row outside the span that it was fetched for goes to its own.
+    pub keep_outside: bool,
     pub drop_vanished: bool,
     /// Whether a file's rows belong to the time at which it was first seen.
     pub by_arrival: bool,
     /// Whether its rows are copied into the warehouse.
     pub stores: bool,
+}
+
+/// One row per key: the one with the highest cursor. A database's copy is keyed even if it names no key.
+#[derive(Default)]
+pub(crate) struct Keying {
+    pub key: Vec<String>,
+    pub cursor: Option<String>,
 }
 
 pub(crate) struct ModelRole {
@@ -115,6 +125,10 @@ impl Table {
 
     pub fn source(&self) -> Option<&SourceRole> {
         if let Role::Source(source) = &self.role { Some(source) } else { None }
+    }
+
+    pub fn keying(&self) -> Option<&Keying> {
+        self.source()?.keying.as_ref()
     }
 
     pub fn model(&self) -> Option<&ModelRole> {

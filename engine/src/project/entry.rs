@@ -6,7 +6,7 @@ use std::path::Path;
 use chrono::format::StrftimeItems;
 use serde_json::json;
 
-use super::{ARRIVED_AT, Checks, Layout, ModelRole, Reads, Role, Setting, Settings, SourceRole, Table};
+use super::{ARRIVED_AT, Checks, Keying, Layout, ModelRole, Reads, Role, Setting, Settings, SourceRole, Table};
 use crate::connector::{Connectors, Context, Kind};
 use crate::error::{Error, Result, nearest, quote};
 use crate::sql::{ModelSql, parse_condition};
@@ -28,6 +28,8 @@ const SOURCE_KEYS: &[&str] = &[
     "decimal_comma",
     "by",
     "store",
+    "key",
+    "cursor",
 ];
 
 pub(super) struct Entry<'a> {
@@ -112,8 +114,14 @@ impl Entry<'_> {
         };
         let zone = settings.read("input_timezone", |zone| zone.parse(Zone::parse))?;
         let drops = |key, otherwise| settings.read(key, |value| value.choice(&[(otherwise, false), ("drop", true)]));
+        let outside = [("error", (false, false)), ("drop", (true, false)), ("keep", (false, true))];
+        let (drop_outside, keep_outside) =
+            settings.read("outside", |value| value.choice(&outside))?.unwrap_or_default();
+        let connector = (kind.build)(settings, &context)?;
         let role = SourceRole {
-            connector: (kind.build)(settings, &context)?,
+            keying: read_keying(settings, connector.mirror().is_some())?,
+            connector,
+            keep_outside,
             spelling: Spelling {
                 zone: zone.unwrap_or_else(|| layout.calendar.zone.clone()),
                 date_format: settings.read("date_format", |format| format.parse(items))?,
@@ -122,13 +130,26 @@ impl Entry<'_> {
             },
             exclude: settings.read("exclude", Setting::texts)?.unwrap_or_default(),
             lookback: settings.read("lookback", |count| count.number(0..=1_000_000))?.unwrap_or(0) as usize,
-            drop_outside: drops("outside", "error")?.unwrap_or(false),
+            drop_outside,
             drop_vanished: drops("vanished", "keep")?.unwrap_or(false) || !stores,
             by_arrival,
             stores,
         };
         if layout.time.as_ref().is_some_and(|time| role.excludes(time)) {
             return Err(settings.require("exclude")?.error("the time column cannot be excluded"));
+        }
+        if let Some(Keying { key, cursor }) = &role.keying {
+            if !stores {
+                return Err(settings.require("store")?.error("rows that have a key must be stored"));
+            } else if let Some(name) = key.iter().chain(cursor).find(|name| role.excludes(name)) {
+                return Err(settings
+                    .require("exclude")?
+                    .error(format!("{} is needed to tell rows apart", quote(name))));
+            } else if role.connector.mirror().is_some() && layout.time.is_none() && !layout.calendar.is_whole() {
+                return Err(settings.error("`time` is missing").hint("name the column that places a row in its span"));
+            }
+        } else if keep_outside {
+            return Err(settings.require("outside")?.error("only a source with a `key` can keep such rows"));
         }
         let (is_loose, is_whole) = (role.connector.is_loose(), layout.calendar.is_whole());
         if by_arrival && (!is_loose || is_whole || !stores) {
@@ -147,7 +168,11 @@ impl Entry<'_> {
         let mut excluded: Vec<_> = role.exclude.iter().map(|name| name.to_lowercase()).collect();
         excluded.sort();
         let Spelling { zone, decimal_comma, .. } = &role.spelling;
-        let own = json!([role.connector.fingerprint(), zone, date_format, decimal_comma, excluded, role.drop_outside]);
+        let mut own =
+            json!([role.connector.fingerprint(), zone, date_format, decimal_comma, excluded, role.drop_outside]);
+        if let Some(Keying { key, cursor }) = &role.keying {
+            own = json!([own, key, cursor, keep_outside]);
+        }
         self.table(layout, Vec::new(), &own, Role::Source(role))
     }
 
@@ -284,6 +309,16 @@ impl Entry<'_> {
             inputs,
             role,
         })
+    }
+}
+
+fn read_keying(settings: &Settings, is_database: bool) -> Result<Option<Keying>> {
+    let key = settings.read("key", Setting::names)?;
+    let cursor = settings.read("cursor", Setting::text)?.map(|name| name.to_lowercase());
+    match (key, settings.get("cursor")) {
+        (None, Some(cursor)) if !is_database => Err(cursor.error("it ranks the rows of one key").hint("set `key`")),
+        (None, _) => Ok(is_database.then(|| Keying { key: Vec::new(), cursor })),
+        (Some(key), _) => Ok(Some(Keying { key: key.iter().map(|name| name.to_lowercase()).collect(), cursor })),
     }
 }
 

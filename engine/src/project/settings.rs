@@ -7,6 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::error::{Error, ErrorKind, Result, nearest};
 use crate::time::{Calendar, Template};
+use crate::values::same_name;
 
 pub(crate) const PROJECT_FILE: &str = "spanwise.toml";
 
@@ -221,6 +222,16 @@ impl Setting {
 
     pub fn texts(&self) -> Result<Vec<String>> {
         self.items().iter().map(Self::text).collect()
+    }
+
+    /// One column's name, or a list of several.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let names = self.texts()?;
+        let is_repeated = |(at, name): (usize, &String)| names[..at].iter().any(|earlier| same_name(earlier, name));
+        if names.is_empty() || names.iter().enumerate().any(is_repeated) {
+            return Err(self.error("expected one or more columns, each once"));
+        }
+        Ok(names)
     }
 
     pub fn table(&self) -> Result<&Settings> {

@@ -9,7 +9,7 @@ use super::job::{Staged, unstage};
 use super::{Event, Ledger, Report};
 use crate::error::{Error, Result};
 use crate::plan::{Graph, SlotId, State};
-use crate::table::Swap;
+use crate::table::{Manifest, Swap};
 use crate::values::grow;
 
 pub(super) struct Pass<'a> {
@@ -27,7 +27,7 @@ pub(super) struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(graph: Graph<'a>, ledger: &'a mut Ledger, pool: &'a ThreadPool) -> Self {
-        let (none, operation) = (vec![false; graph.nodes.len()], if graph.request.rebuild { "rebuild" } else { "run" });
+        let (none, operation) = (vec![false; graph.nodes.len()], graph.request.command());
         Self { graph, ledger, pool, suspended: none.clone(), reshaped: none, again: false, operation }
     }
 
@@ -250,7 +250,9 @@ impl<'a> Pass<'a> {
         }
         let offered: Vec<i64> = changes.keys().copied().collect();
         // Spans that are fetched one by one own their rows, whatever pieces the table once had.
-        let manifest = (!node.listed && !node.stored.manifest.pieces.is_empty()).then(Arc::default);
+        let Manifest { pieces, keyed, .. } = &*node.stored.manifest;
+        let is_obsolete = table.keying().is_none() && if pieces.is_empty() { keyed.is_some() } else { !node.listed };
+        let manifest = is_obsolete.then(Arc::default);
         let origin =
             node.stored.root.as_ref().filter(|_| node.loose.is_some()).map_or(table.origin(), |root| root.origin);
         let swap = Swap {

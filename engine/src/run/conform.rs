@@ -12,7 +12,7 @@ use super::checks::Checker;
 use super::job::{Job, guarded, unstage};
 use super::{Event, Pass};
 use crate::error::{Error, Result};
-use crate::plan::SlotId;
+use crate::plan::{Graph, SlotId};
 use crate::project::Table;
 use crate::table::{Part, PartitionWriter, Receipt, Shape, column_named};
 use crate::time::Zone;
@@ -21,7 +21,9 @@ use crate::values::{Column, Evidence, Type, cast_exactly, find_column, schema_of
 impl Pass<'_> {
     pub(super) fn conform(&mut self, index: usize) {
         let node = &self.graph.nodes[index];
-        if !node.slots.iter().any(|slot| slot.wanted) && !self.ledger.has_split(index) {
+        // A keyed table's types are settled as it is loaded.
+        if node.table.keying().is_some() || !node.slots.iter().any(|slot| slot.wanted) && !self.ledger.has_split(index)
+        {
             return;
         }
         if node.table.source().is_some()
@@ -55,36 +57,16 @@ impl Pass<'_> {
         }
     }
 
-    /// Sets each undeclared column to the type that one build over everything would infer.
     fn settle_columns(&mut self, index: usize) {
         let node = &self.graph.nodes[index];
-        let mut joined = vec![Evidence::default(); node.columns.len()];
-        let mut last: Option<&Arc<Shape>> = None;
-        for receipt in node.receipts().filter(|receipt| receipt.digest.rows > 0) {
-            if last.replace(&receipt.shape) != Some(&receipt.shape) {
-                node.columns
-                    .iter()
-                    .zip(&mut joined)
-                    .for_each(|(column, all)| all.join(&receipt.shape.evidence_of(&column.name)));
+        let shapes = || node.receipts().filter(|receipt| receipt.digest.rows > 0).map(|receipt| &receipt.shape);
+        for Column { name, .. } in node.table.declared.iter().filter(|_| shapes().next().is_some()) {
+            if shapes().all(|shape| shape.evidence_of(name).ty == Type::Unknown) {
+                let warning = format!("{}: `columns` declares {name}, which has no value in any span", node.table.name);
+                (self.graph.options.on_event)(Event::Warning(&warning));
             }
         }
-        let mut columns = node.columns.clone();
-        for (at, all) in joined.into_iter().enumerate() {
-            let name = &node.columns[at].name;
-            if node.table.declared_type(name).is_some() {
-                if all.ty == Type::Unknown && last.is_some() {
-                    let warning =
-                        format!("{}: `columns` declares {name}, which has no value in any span", node.table.name);
-                    (self.graph.options.on_event)(Event::Warning(&warning));
-                }
-            } else if all.ty != Type::Unknown && all.ty != columns[at].ty {
-                let narrows = all.above(&columns[at].ty) == columns[at].ty;
-                let current = std::mem::replace(&mut columns[at].ty, all.ty);
-                if narrows && self.graph.broken_by(index, &columns).is_some() {
-                    columns[at].ty = current;
-                }
-            }
-        }
+        let columns = self.graph.narrowest(index, &node.columns, shapes());
         if columns != node.columns {
             self.graph.nodes[index].columns = columns;
             self.reshape(index);
@@ -182,6 +164,35 @@ impl Pass<'_> {
         }
         culprits.into_iter().for_each(|span| self.ledger.fail(index, span, error.clone().about(table.subject(span))));
         self.start_over(index);
+    }
+}
+
+impl Graph<'_> {
+    /// Gives each undeclared column of a source the type that one build over all these would infer.
+    pub(super) fn narrowest<'s>(
+        &self,
+        index: usize,
+        columns: &[Column],
+        shapes: impl Iterator<Item = &'s Arc<Shape>>,
+    ) -> Vec<Column> {
+        let (mut joined, mut last) = (vec![Evidence::default(); columns.len()], None);
+        for shape in shapes.filter(|shape| last.replace(*shape) != Some(*shape)) {
+            columns.iter().zip(&mut joined).for_each(|(column, all)| all.join(&shape.evidence_of(&column.name)));
+        }
+        let mut columns = columns.to_vec();
+        for (at, all) in joined.into_iter().enumerate() {
+            if self.nodes[index].table.declared_type(&columns[at].name).is_none()
+                && all.ty != Type::Unknown
+                && all.ty != columns[at].ty
+            {
+                let narrows = all.above(&columns[at].ty) == columns[at].ty;
+                let current = std::mem::replace(&mut columns[at].ty, all.ty);
+                if narrows && self.broken_by(index, &columns).is_some() {
+                    columns[at].ty = current;
+                }
+            }
+        }
+        columns
     }
 }
 

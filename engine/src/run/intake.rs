@@ -9,10 +9,10 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 
 use super::job::{Outside, confine};
 use crate::connector::{Input, Intake, Locate, Piece};
-use crate::error::{Error, Result, quote};
+use crate::error::{Error, Result, nearest, quote};
 use crate::project::{ARRIVED_AT, FILE, SourceRole, Table};
 use crate::stop::Stop;
-use crate::table::{PARTITION_KEY, Shape};
+use crate::table::{ORIGIN, PARTITION_KEY, STAMP, Shape};
 use crate::time::{Span, Zone};
 use crate::values::{
     Cell, CellKind, Cells, Column, Evidence, MAX_COLUMNS, Misfit, Type, cast_exactly, convert, examine, find_column,
@@ -162,19 +162,41 @@ impl Typing<'_, '_> {
             .iter()
             .enumerate()
             .map(|(at, column)| arrays.get(at).cloned().flatten().unwrap_or_else(|| absent(column)));
+        let arrays: Vec<_> = arrays.collect();
+        self.refuse_missing_keys(&arrays, locate)?;
         let (span, outside) = match self.scope {
             Scope::Span(span) if !self.source.drop_outside => {
                 (span, Outside::Refuse("fix the input or its time zone, or set outside = \"drop\""))
             }
             Scope::Span(span) | Scope::Loose(span, _) => (span, Outside::Drop),
         };
-        let (arrays, kept) = confine(self.table, columns, arrays.collect(), rows, span, outside)
+        let (arrays, kept) = confine(self.table, columns, arrays, rows, span, outside)
             .map_err(|(at, misfit)| self.blame(at, misfit, locate))?;
         self.typed.dropped |= kept < rows;
         if let Some(destination) = self.destination.as_mut().filter(|_| !self.read_again && kept > 0) {
             destination.write(&self.typed.shape, &arrays, kept)?;
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn refuse_missing_keys(&self, arrays: &[ArrayRef], locate: Locate) -> Result<()> {
+        let columns = &self.typed.shape.columns;
+        for name in self.source.keying.iter().flat_map(|keying| &keying.key) {
+            let Some(at) = find_column(columns, name) else {
+                let nearest = nearest(name, columns.iter().map(|column| &*column.name)).unwrap_or_default();
+                let error = Error::data(format!("there is no key column {}", quote(name)));
+                return Err(error.at(locate(0)).hint(format!("the nearest is `{nearest}`")));
+            };
+            if let Some(row) = arrays[at]
+                .nulls()
+                .filter(|nulls| nulls.null_count() > 0)
+                .and_then(|nulls| nulls.iter().position(|valid| !valid))
+            {
+                let place = format!("{}, column {}", locate(row), columns[at].name);
+                return Err(Error::data("a row has no key").at(place).hint("fix the input: a key is never NULL"));
+            }
+        }
+        Ok(())
     }
 
     fn blame(&self, at: usize, misfit: Misfit, locate: Locate) -> Error {
@@ -199,9 +221,14 @@ impl Typing<'_, '_> {
         {
             return Ok(at);
         }
-        if name.eq_ignore_ascii_case(PARTITION_KEY) {
-            return Err(Error::data("the column name partition_key is taken")
-                .hint("leave it out with exclude = [\"partition_key\"]"));
+        let hidden: &[&str] = if self.source.keying.is_some() && self.source.connector.mirror().is_none() {
+            &[ORIGIN, STAMP]
+        } else {
+            &[]
+        };
+        if let Some(name) = hidden.iter().chain([&PARTITION_KEY]).find(|taken| taken.eq_ignore_ascii_case(name)) {
+            return Err(Error::data(format!("the column name {name} is taken"))
+                .hint(format!("leave it out with exclude = [{name:?}]")));
         }
         if columns.len() == MAX_COLUMNS {
             return Err(Error::data(format!("a table has at most {MAX_COLUMNS} columns")));

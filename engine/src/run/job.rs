@@ -17,7 +17,9 @@ use crate::error::{Error, Result};
 use crate::plan::{Graph, SlotId};
 use crate::project::{Project, Role, SourceRole, Table};
 use crate::sql::BoundModel;
-use crate::table::{Digest, Feed, InputRead, Lake, Part, PartitionWriter, Receipt, Shape, Written, discard, instants};
+use crate::table::{
+    DataFile, Digest, Feed, InputRead, Lake, Part, PartitionWriter, Receipt, Shape, Written, discard, instants,
+};
 use crate::time::{Span, Zone};
 use crate::values::{Column, Misfit, cast_exactly, schema_of};
 
@@ -248,9 +250,8 @@ pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Deletes a staged receipt's files, unless they are the stored receipt's.
 pub(super) fn unstage(project: &Project, table: &Table, staged: &Receipt, stored: Option<&Receipt>) {
-    if stored.is_none_or(|stored| stored.files != staged.files) {
-        discard(&*project.store, table, &staged.files);
-    }
+    let is_new = |file: &&DataFile| stored.is_none_or(|stored| !stored.files.contains(file));
+    discard(&*project.store, table, staged.files.iter().filter(is_new));
 }
 
 /// What becomes of a row whose time is not in the span.

@@ -10,8 +10,11 @@ mod checks;
 mod commit;
 mod conform;
 mod export;
+mod gather;
 mod intake;
 mod job;
+mod keyed;
+mod load;
 mod report;
 mod resplit;
 mod sample;
@@ -94,7 +97,7 @@ impl Project {
                     return Ok(None);
                 }
                 graph.assess_with_samples(&ledger)?;
-                Ok::<_, Error>((options.stop.is_requested() || !graph.split(&mut ledger)?).then_some(graph))
+                Ok::<_, Error>((options.stop.is_requested() || !graph.load(&mut ledger)).then_some(graph))
             });
             planned?.map_or(Ok(None), |graph| Pass::new(graph, &mut ledger, &pool).run())
         };

@@ -74,7 +74,7 @@ pub(crate) struct Ledger {
     /// Tables whose pieces have been split. One that keeps growing must not keep the run going.
     split: BTreeSet<usize>,
     /// How long the last round of a split took to write its spans.
-    pub(super) last_merge: Duration,
+    pub(super) last_writing: Duration,
 }
 
 struct Committed {
@@ -93,7 +93,7 @@ impl Ledger {
             failed: tables().map(|_| BTreeMap::new()).collect(),
             doubted: BTreeSet::new(),
             split: BTreeSet::new(),
-            last_merge: Duration::ZERO,
+            last_writing: Duration::ZERO,
         }
     }
 
@@ -119,6 +119,11 @@ impl Ledger {
 
     pub fn doubts(&self, table: usize, span: Span) -> bool {
         self.doubted.contains(&(table, span))
+    }
+
+    /// Says that a span that has been committed was fetched, and not merely rewritten.
+    pub(super) fn mark_built(&mut self, table: usize, span: Span) {
+        self.committed[table].entry(span).and_modify(|committed| committed.built = true);
     }
 
     pub(super) fn doubt(&mut self, table: usize, span: Span) {

@@ -11,13 +11,14 @@ use arrow::array::{Array, RecordBatch};
 use rayon::prelude::*;
 
 use super::conform::convert_batch;
+use super::load::Load;
 use super::scatter::{Fragment, Runs, extend_runs, for_each_run, scatter_each};
 use super::{Ledger, Options};
 use crate::budget::Share;
 use crate::error::{Error, Result};
 use crate::plan::Graph;
 use crate::project::{Project, Table};
-use crate::table::{Loaded, Manifest, Part, PartitionWriter, Receipt, Shape, Snapshot, Swap, discard};
+use crate::table::{Loaded, Manifest, Part, PartitionWriter, Receipt, Shape, Snapshot};
 use crate::time::{Span, Zone};
 use crate::values::{Column, Evidence, Type, schema_of};
 
@@ -29,29 +30,36 @@ impl Graph<'_> {
             node.involved && node.table.source().is_some_and(|source| source.stores) && node.is_relaid()
         };
         let Some(index) = (0..self.nodes.len()).find(is_due) else { return Ok(false) };
-        let (project, node) = (self.project, &mut self.nodes[index]);
-        let table = node.table;
+        let table = self.nodes[index].table;
+        if let Some((source, keying)) = table.source().and_then(|source| Some((source, source.keying.as_ref()?))) {
+            return self
+                .relay_keyed(index, source, keying, ledger)
+                .map(|()| true)
+                .map_err(|error| error.about(&table.name));
+        }
+        let (project, node) = (self.project, &self.nodes[index]);
         let resplit =
             Resplit::new(project, table, &node.stored, ledger.run).map_err(|error| error.about(&table.name))?;
         let receipts = resplit.receipts(self.options).map_err(|error| error.about(&table.name))?;
-        let mut changes: BTreeMap<_, _> = node.stored.receipts.keys().map(|start| (*start, None)).collect();
-        changes.extend(receipts.iter().map(|receipt| (receipt.span.start, Some(receipt.clone()))));
-        let origin = node.stored.root.as_ref().map_or(0, |root| root.origin);
-        let swap = Swap {
-            origin,
-            manifest: resplit.manifest.map(Arc::new),
-            ..Swap::new("resplit", table, resplit.columns, changes)
-        };
-        let landed = !swap.commit(&*project.store, &mut node.stored)?.overtaken;
-        for receipt in receipts {
-            if landed {
-                ledger.commit(index, receipt.span, None, Some(&receipt), false)
-            } else {
-                discard(&*project.store, table, &receipt.files)
-            }
-        }
-        Ok(true)
+        let manifest = resplit.manifest.unwrap_or_else(|| Manifest::clone(&node.stored.manifest));
+        self.commit_load(index, Load { columns: resplit.columns, manifest, receipts }, false, ledger).map(|_| true)
     }
+}
+
+/// The stored columns, with the new time column as a time.
+pub(super) fn columns_to_split_by(table: &Table, stored: &Snapshot) -> Result<Vec<Column>> {
+    let mut columns = stored.columns().to_vec();
+    match table.layout.time_index(&columns) {
+        Some(time) if !columns[time].ty.is_time() => columns[time].ty = Type::Timestamp,
+        None if !table.calendar().is_whole() && stored.receipts.values().any(|receipt| receipt.digest.rows > 0) => {
+            return Err(Error::project(
+                "its calendar changed, but its stored rows do not have the `time` column to be split by",
+            )
+            .hint("name a stored column, or give the source a new name to load it afresh"));
+        }
+        _ => {}
+    }
+    Ok(columns)
 }
 
 struct Resplit<'a> {
@@ -70,17 +78,7 @@ struct Resplit<'a> {
 
 impl<'a> Resplit<'a> {
     fn new(project: &'a Project, table: &'a Table, stored: &'a Snapshot, run: u64) -> Result<Self> {
-        let mut columns = stored.columns().to_vec();
-        match table.layout.time_index(&columns) {
-            Some(time) if !columns[time].ty.is_time() => columns[time].ty = Type::Timestamp,
-            None if !table.calendar().is_whole() && stored.receipts.values().any(|receipt| receipt.digest.rows > 0) => {
-                return Err(Error::project(
-                    "its calendar changed, but its stored rows do not have the `time` column to be split by",
-                )
-                .hint("name a stored column, or give the source a new name to load it afresh"));
-            }
-            _ => {}
-        }
+        let columns = columns_to_split_by(table, stored)?;
         let (mut runs, mut partitions, mut loaded) = (Vec::new(), Vec::new(), BTreeMap::new());
         let mut owner_by_first_piece = BTreeMap::new();
         for old in stored.receipts.values() {
@@ -172,7 +170,7 @@ impl<'a> Resplit<'a> {
 }
 
 /// Whether closed spans cover all of `span` from the start of the stored history on.
-fn was_fetched(stored: &Snapshot, span: Span) -> bool {
+pub(super) fn was_fetched(stored: &Snapshot, span: Span) -> bool {
     let first = stored.receipts.range(..=span.start).next_back().or(stored.receipts.first_key_value());
     let mut covered = first.map_or(span.start, |(start, _)| span.start.max(*start));
     for old in stored.receipts.range(first.map_or(span.start, |(start, _)| *start)..).map(|(_, old)| old) {

@@ -21,6 +21,7 @@ use crate::error::{Error, Result};
 use crate::project::Layout;
 use crate::table::instants;
 use crate::time::{HOUR, Span};
+use crate::values::{Column, find_column};
 
 const FRAGMENTS_PER_WRITE: usize = 64;
 
@@ -45,7 +46,14 @@ pub(super) type Fragments = BTreeMap<Span, Vec<Fragment>>;
 
 impl Fragment {
     pub fn read(&self) -> Result<RecordBatch> {
-        self.rows.unpack(&self.schema)
+        self.rows.unpack(&self.schema, &Vec::from_iter(0..self.schema.fields().len()))
+    }
+
+    /// Those of these columns that it has.
+    pub fn read_only(&self, columns: &[Column]) -> Result<RecordBatch> {
+        let fields = self.schema.fields().iter().enumerate();
+        let wanted = fields.filter(|(_, field)| find_column(columns, field.name()).is_some());
+        self.rows.unpack(&self.schema, &Vec::from_iter(wanted.map(|(at, _)| at)))
     }
 }
 
@@ -95,6 +103,14 @@ impl<'a> Scatter<'a> {
 
     /// `time` is the place of the time column, which a whole table does not have.
     pub fn push(&mut self, batch: RecordBatch, time: Option<usize>, tag: u32) -> Result<()> {
+        let instants = match time {
+            Some(time) => instants(batch.column(time), &self.layout.calendar)?,
+            None => vec![0; batch.num_rows()].into(),
+        };
+        self.push_at(batch, &instants, tag)
+    }
+
+    pub fn push_at(&mut self, batch: RecordBatch, instants: &[i64], tag: u32) -> Result<()> {
         if self.buffer.bytes >= self.budget
             || self.buffer.batches.first().is_some_and(|first| first.schema_ref() != batch.schema_ref())
         {
@@ -105,10 +121,6 @@ impl<'a> Scatter<'a> {
             rayon::spawn(move || drop(sender.send(guarded(|| full.sort(Some(&spill))))));
             self.sorting = Some(receiver);
         }
-        let instants = match time {
-            Some(time) => instants(batch.column(time), &self.layout.calendar)?,
-            None => vec![0; batch.num_rows()].into(),
-        };
         let Buffer { batches, bytes, groups, rows } = &mut self.buffer;
         groups.resize(self.spans.len(), Default::default());
         for instant in instants.iter() {

@@ -5,7 +5,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, RecordBatch, StringArray, make_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray, make_array,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{
@@ -57,8 +59,8 @@ impl Spill {
 }
 
 impl Packed {
-    /// The rows in the types that they had before `pack`.
-    pub fn unpack(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+    /// Some columns, in the types that they had before `pack`.
+    pub fn unpack(&self, schema: &SchemaRef, columns: &[usize]) -> Result<RecordBatch> {
         let batch = match self {
             Self::Held(batch) => batch.clone(),
             Self::Spilled(blob) => {
@@ -68,6 +70,7 @@ impl Packed {
                     .ok_or_else(|| Error::data("a temporary file lost its rows"))??
             }
         };
+        let (batch, schema) = (batch.project(columns)?, schema.project(columns)?);
         let arrays = batch.columns().iter().zip(schema.fields()).map(|(array, field)| match field.data_type() {
             decimal @ DataType::Decimal128(..) if array.data_type().is_integer() => {
                 let digits =
@@ -76,7 +79,9 @@ impl Packed {
             }
             wanted => cast(array, wanted),
         });
-        Ok(RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_, _>>()?)?)
+        let (arrays, options) =
+            (arrays.collect::<Result<_, _>>()?, RecordBatchOptions::new().with_row_count(Some(batch.num_rows())));
+        Ok(RecordBatch::try_new_with_options(schema.into(), arrays, &options)?)
     }
 }
 
@@ -175,7 +180,7 @@ mod tests {
                 };
                 let packed = columns.clone().map(|column| pack(&[&column.slice(0, 1), &column.slice(1, 2)]).unwrap());
                 let (spilled, original) = (Spill::new().unwrap().write(&[batch(packed)]).unwrap(), batch(columns));
-                assert_eq!(spilled[0].unpack(original.schema_ref()).unwrap(), original);
+                assert_eq!(spilled[0].unpack(original.schema_ref(), &[0, 1, 2]).unwrap(), original);
             }
         }
     }

@@ -142,19 +142,23 @@ pub(super) fn file_stats(columns: &[Column], metadata: &ParquetMetaData) -> Stri
         if let Some(count) = groups().map(|stats| stats?.null_count_opt()).sum::<Option<u64>>() {
             nulls.insert(name.clone(), count.into());
         }
-        let bounds = groups().filter_map(|stats| match stats? {
-            Statistics::Int32(stats) => Some((i64::from(*stats.min_opt()?), i64::from(*stats.max_opt()?))),
-            Statistics::Int64(stats) => Some((*stats.min_opt()?, *stats.max_opt()?)),
-            _ => None,
-        });
-        let bounds = bounds.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        if let Some((low, high)) = bounds.and_then(|(low, high)| stat_values(&column.ty, low, high)) {
+        if let Some((low, high)) = bounds(metadata, leaf).and_then(|(low, high)| stat_values(&column.ty, low, high)) {
             lows.insert(name.clone(), low);
             highs.insert(name.clone(), high);
         }
     }
     let rows = metadata.file_metadata().num_rows();
     json!({"numRecords": rows, "minValues": lows, "maxValues": highs, "nullCount": nulls}).to_string()
+}
+
+/// The least and the greatest value of a column that is stored as integers.
+pub(super) fn bounds(metadata: &ParquetMetaData, leaf: usize) -> Option<(i64, i64)> {
+    let bounds = metadata.row_groups().iter().filter_map(|group| match group.column(leaf).statistics()? {
+        Statistics::Int32(stats) => Some((i64::from(*stats.min_opt()?), i64::from(*stats.max_opt()?))),
+        Statistics::Int64(stats) => Some((*stats.min_opt()?, *stats.max_opt()?)),
+        _ => None,
+    });
+    bounds.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
 fn stat_values(ty: &Type, low: i64, high: i64) -> Option<(Value, Value)> {

@@ -54,14 +54,38 @@ fn hash_pair([a, b]: Lanes, key: Lanes) -> Lanes {
 impl Digest {
     /// Adds a batch whose arrays are in the stored form of `columns`.
     pub fn add_batch(&mut self, columns: &[Column], batch: &RecordBatch) {
-        let mut rows = vec![[0; 2]; batch.num_rows()];
-        for (column, array) in columns.iter().zip(batch.columns()) {
-            add_column(column, array, &mut rows);
-        }
-        let mixed = rows.iter().map(|row| hash_pair(*row, [ODD[3], ODD[2]]));
-        let sum = mixed.fold(0_u128, |sum, [low, high]| sum.wrapping_add(u128::from(high) << 64 | u128::from(low)));
-        *self += Self { rows: rows.len() as u64, sum };
+        *self += Hashed::new(batch.num_rows()).with(columns, batch.columns()).digest();
     }
+}
+
+/// The hashes of some rows, over the columns that have been added so far.
+pub(super) struct Hashed(Vec<Lanes>);
+
+impl Hashed {
+    pub fn new(rows: usize) -> Self {
+        Self(vec![[0; 2]; rows])
+    }
+
+    pub fn with(mut self, columns: &[Column], arrays: &[ArrayRef]) -> Self {
+        columns.iter().zip(arrays).for_each(|(column, array)| add_column(column, array, &mut self.0));
+        self
+    }
+
+    fn mixed(&self) -> impl Iterator<Item = u128> {
+        self.0
+            .iter()
+            .map(|row| hash_pair(*row, [ODD[3], ODD[2]]))
+            .map(|[low, high]| u128::from(high) << 64 | u128::from(low))
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest { rows: self.0.len() as u64, sum: self.mixed().fold(0, u128::wrapping_add) }
+    }
+}
+
+/// The hash of each row of one or more columns.
+pub(crate) fn row_hashes(columns: &[Column], arrays: &[ArrayRef]) -> Vec<u128> {
+    Hashed::new(arrays[0].len()).with(columns, arrays).mixed().collect()
 }
 
 fn add_column(column: &Column, array: &ArrayRef, rows: &mut [Lanes]) {

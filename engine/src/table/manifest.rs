@@ -1,11 +1,11 @@
-//! The pieces that a table has loaded, where a piece may have rows in any span.
+//! The pieces that a table has loaded, where a piece may have rows in any span, and a keyed table's state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Shape;
+use super::{DataFile, Keyed, Shape};
 use crate::connector::{Piece, Source};
 use crate::time::Span;
 
@@ -13,6 +13,8 @@ use crate::time::Span;
 pub(crate) struct Manifest {
     pub pieces: Vec<Loaded>,
     pub shapes: Vec<Arc<Shape>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyed: Option<Keyed>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,6 +41,14 @@ impl Loaded {
 }
 
 impl Manifest {
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty() && self.keyed.is_none()
+    }
+
+    pub fn shadows(&self) -> &[DataFile] {
+        self.keyed.as_ref().map_or(&[], |keyed| &keyed.shadows)
+    }
+
     /// The manifest without some owners' pieces, and with others.
     pub fn replace<'a>(&'a self, owners: &BTreeSet<u32>, new: impl Iterator<Item = (&'a Loaded, &'a Shape)>) -> Self {
         let kept = self

@@ -120,18 +120,28 @@ impl Feed {
     }
 
     fn open(&self, file: &DataFile, span: Span, names: &[&String]) -> Result<Batches> {
-        let path = format!("{}/{}", self.folder, file.path);
         let hint = format!("restore it, or `spanwise rebuild {} {}`", self.folder, self.layout.calendar.key(span));
-        let blob = self.store.open(&path).map_err(|error| error.hint(&hint))?;
-        let place = self.store.describe(&path);
-        let damaged = move |why: String| {
-            let why = why.rsplit("error: ").next().unwrap_or_default();
-            Error::new(ErrorKind::Damage, format!("{place} is damaged: {why}")).hint(&hint)
-        };
-        let reader = Checked::open(blob, file).and_then(|(file, metadata)| parquet_reader(file, metadata, names));
-        let reader = reader.map_err(|error| damaged(error.to_string()))?;
-        Ok(Box::new(reader.map(move |batch| batch.map_err(|error| damaged(error.to_string())))))
+        read_file(&*self.store, &self.folder, file, names, hint)
     }
+}
+
+/// Those of the named columns that a data file has, in its own types. `hint` says how to mend it.
+pub(crate) fn read_file(
+    store: &dyn Store,
+    folder: &str,
+    file: &DataFile,
+    names: &[&String],
+    hint: String,
+) -> Result<Batches> {
+    let path = format!("{folder}/{}", file.path);
+    let (blob, place) = (store.open(&path).map_err(|error| error.hint(&hint))?, store.describe(&path));
+    let damaged = move |why: String| {
+        let why = why.rsplit("error: ").next().unwrap_or_default();
+        Error::new(ErrorKind::Damage, format!("{place} is damaged: {why}")).hint(&hint)
+    };
+    let reader = Checked::open(blob, file).and_then(|(file, metadata)| parquet_reader(file, metadata, names));
+    let reader = reader.map_err(|error| damaged(error.to_string()))?;
+    Ok(Box::new(reader.map(move |batch| batch.map_err(|error| damaged(error.to_string())))))
 }
 
 pub(super) fn parquet_reader(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Digest;
+use super::{Digest, Holding};
 use crate::connector::Piece;
 use crate::time::Span;
 use crate::values::{Column, Evidence, Type, find_column};
@@ -28,6 +28,9 @@ pub(crate) struct Receipt {
     /// In a table with a manifest: the owner of each run of rows, and its length, in the files' order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<(u32, u64)>,
+    /// In a keyed table: how many rows the fetch of this span gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fetched: Option<u64>,
     /// What a model or an export read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputRead>,
@@ -55,6 +58,7 @@ impl Receipt {
             pieces,
             owners,
             inputs,
+            fetched: None,
             open: false,
         }
     }
@@ -66,6 +70,11 @@ impl Receipt {
         } else {
             self.owners.clone()
         }
+    }
+
+    /// Whether its files say where each of their rows is from.
+    pub fn is_keyed(&self) -> bool {
+        self.definition != Self::UNKNOWN && self.files.iter().all(|file| file.holds.is_some())
     }
 
     pub fn bytes(&self) -> u64 {
@@ -86,6 +95,9 @@ pub(crate) struct DataFile {
     /// The hash of its footer, which has those of its columns. Another program's file has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checksum: Option<u64>,
+    /// In a keyed table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holds: Option<Holding>,
     /// Delta statistics, which only the log keeps.
     #[serde(skip)]
     pub stats: Option<String>,

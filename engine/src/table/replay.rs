@@ -83,7 +83,13 @@ pub(super) fn replay(store: &dyn Store, folder: &str, version: u64) -> Result<Re
         for file in state.log_data() {
             let key = file.partition_values_map().remove(PARTITION_KEY).flatten().unwrap_or_default();
             let (files, rows) = partitions.entry(key).or_default();
-            files.push(DataFile { path: file.path().into(), size: file.size() as u64, checksum: None, stats: None });
+            files.push(DataFile {
+                path: file.path().into(),
+                size: file.size() as u64,
+                checksum: None,
+                holds: None,
+                stats: None,
+            });
             *rows += file.num_records().unwrap_or(1) as u64;
         }
         Ok(Replayed {

@@ -33,7 +33,7 @@ pub(crate) struct Snapshot {
     pub root: Option<Root>,
     /// By the start of their span.
     pub receipts: Receipts,
-    /// Empty unless the table's pieces are split among its spans.
+    /// Empty unless the table is keyed, or its pieces are split among its spans.
     pub manifest: Arc<Manifest>,
     /// Whether `receipts` and `manifest` have been read.
     pub(super) loaded: bool,
@@ -57,6 +57,8 @@ pub(crate) struct Root {
     pub content: u64,
     pub seal: Option<Seal>,
     pub manifest: Option<u64>,
+    /// Whether the manifest lists pieces.
+    pub is_loose: bool,
     /// The file of each chunk, by the chunk's number.
     pub(super) chunks: BTreeMap<i64, u64>,
     pub(super) swept: Option<Swept>,
@@ -185,7 +187,7 @@ impl Snapshot {
         Ok(())
     }
 
-    fn read<T: DeserializeOwned>(&self, store: &dyn Store, id: u64) -> Result<T> {
+    pub(super) fn read<T: DeserializeOwned>(&self, store: &dyn Store, id: u64) -> Result<T> {
         self.decode(store, id, &required(store, &self.receipt_path(id), None)?)
     }
 

@@ -130,6 +130,7 @@ impl Swap {
             content: 0,
             seal: self.seal,
             manifest: old.and_then(|old| old.manifest),
+            is_loose: old.is_some_and(|old| old.is_loose),
             chunks: old.filter(|old| old.layout == self.layout).map(|old| old.chunks.clone()).unwrap_or_default(),
             swept: old.and_then(|old| old.swept),
             inputs: old.map(|old| old.inputs.clone()).unwrap_or_default(),
@@ -157,7 +158,8 @@ impl Swap {
             written.push(id);
         }
         if let Some(manifest) = &self.manifest {
-            root.manifest = (!manifest.pieces.is_empty()).then(|| base.write(store, manifest)).transpose()?;
+            root.is_loose = !manifest.pieces.is_empty();
+            root.manifest = (!manifest.is_empty()).then(|| base.write(store, manifest)).transpose()?;
             written.extend(root.manifest);
         }
         let root_id = base.write(store, &root)?;
@@ -167,7 +169,13 @@ impl Swap {
             .changes
             .values()
             .flatten()
-            .flat_map(|receipt| &receipt.files)
+            .flat_map(|receipt| only_in(receipt, base.receipts.get(&receipt.span.start).map(Arc::as_ref)))
+            .chain(
+                self.manifest
+                    .iter()
+                    .flat_map(|new| new.shadows())
+                    .filter(|file| !base.manifest.shadows().contains(file)),
+            )
             .map(|file| format!("{}/{}", base.folder, file.path));
         // Whoever made the table's folder may have died before its name was safe.
         let folder = old.is_none().then(|| base.folder.clone());

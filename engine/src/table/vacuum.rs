@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::log::{Record, log_folder, version_of};
 use super::snapshot::Swept;
 use super::swap::CLOCK_SKEW;
-use super::{Log, Snapshot, Swap};
+use super::{Log, Manifest, Snapshot, Swap};
 use crate::error::Result;
 use crate::store::{Store, StoredFile};
 
@@ -35,7 +35,7 @@ pub(crate) fn vacuum(store: &dyn Store, folder: &str, before: i64, dry_run: bool
             _ if within == log => version_of(name).is_some_and(|version| version < first_in_log),
             _ if file.modified >= before || needed.contains(&file.path) => false,
             Some((id, "json")) => id.parse().is_ok_and(|id| snapshot.receipt_path(id) == file.path),
-            Some((_, "parquet")) => !is_hidden,
+            Some((_, "parquet")) => !is_hidden || within.strip_prefix(folder) == Some("/_spanwise"),
             _ => false,
         }
     };
@@ -78,6 +78,10 @@ fn needed(store: &dyn Store, latest: &Snapshot, versions: std::ops::RangeInclusi
             let root = Snapshot::empty(folder.clone()).with_root(store, id)?.root;
             let named = root.iter().flat_map(|root| root.chunks.values().chain(&root.manifest));
             paths.extend(named.chain([&id]).map(|id| latest.receipt_path(*id)));
+            if let Some(manifest) = root.and_then(|root| root.manifest) {
+                let manifest: Manifest = latest.read(store, manifest)?;
+                paths.extend(manifest.shadows().iter().map(|file| format!("{folder}/{}", file.path)));
+            }
         }
         Ok(paths)
     };

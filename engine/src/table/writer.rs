@@ -7,7 +7,8 @@ use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 
-use super::{DataFile, Digest, Receipt, Shape, checksum, delta, encoding, unique_id};
+use super::digest::Hashed;
+use super::{DataFile, Digest, Holding, Receipt, Shape, checksum, delta, encoding, hidden_columns, unique_id};
 use crate::budget::Share;
 use crate::error::Result;
 use crate::project::Table;
@@ -16,10 +17,13 @@ use crate::store::Store;
 use crate::time::{Span, Zone};
 use crate::values::{Column, schema_of};
 
+const SLICE_ROWS: usize = 16 << 10;
+
 pub(crate) struct PartitionWriter<'a> {
     store: &'a dyn Store,
     table: &'a Table,
-    span: Span,
+    /// The start of its files' paths.
+    prefix: String,
     /// The columns that files hold, and their places among the partition's.
     stored: (Vec<Column>, Vec<usize>),
     schema: SchemaRef,
@@ -30,6 +34,14 @@ pub(crate) struct PartitionWriter<'a> {
     room: usize,
     /// A file is held in memory until it has this many bytes.
     file_bytes: usize,
+    keyed: Option<KeyedFile<'a>>,
+}
+
+struct KeyedFile<'a> {
+    /// The key column, if the key is one integer.
+    key: Option<&'a str>,
+    most_rows: u64,
+    holds: Holding,
 }
 
 pub(crate) struct Written {
@@ -47,7 +59,8 @@ impl<'a> PartitionWriter<'a> {
         Self {
             store,
             table,
-            span,
+            prefix: table.key(span),
+            keyed: None,
             stored,
             schema,
             open: None,
@@ -65,16 +78,52 @@ impl<'a> PartitionWriter<'a> {
         self
     }
 
+    /// Makes it take the hidden columns too, at this place among the arrays.
+    pub fn keyed(mut self, hidden_at: usize, key: Option<&'a str>, most_rows: u64) -> Self {
+        self.stored.0.extend(hidden_columns());
+        self.stored.1.extend([hidden_at, hidden_at + 1]);
+        self.schema = schema_of(&self.stored.0, &Zone::utc());
+        self.keyed = Some(KeyedFile { key, most_rows, holds: Holding::default() });
+        self
+    }
+
+    /// Puts its files where other readers do not look.
+    pub fn hidden(mut self) -> Self {
+        self.prefix = "_spanwise/rows".into();
+        self
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.digest.rows
+    }
+
+    /// How many of the stored columns readers see.
+    fn visible(&self) -> usize {
+        self.stored.0.len() - self.keyed.as_ref().map_or(0, |_| 2)
+    }
+
     /// Takes an array in stored form for each of the partition's columns.
     pub fn write(&mut self, arrays: &[ArrayRef], rows: usize) -> Result<()> {
         Stop::check()?;
-        if rows == 0 {
-            return Ok(());
-        }
-        let arrays = self.stored.1.iter().map(|index| arrays[*index].clone()).collect();
+        // A slice at a time, so that it stays in the cache and files end near their size.
+        (0..rows)
+            .step_by(SLICE_ROWS)
+            .try_for_each(|first| self.write_slice(arrays, first, SLICE_ROWS.min(rows - first)))
+    }
+
+    fn write_slice(&mut self, arrays: &[ArrayRef], first: usize, rows: usize) -> Result<()> {
+        let arrays = self.stored.1.iter().map(|index| arrays[*index].slice(first, rows)).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?;
-        self.digest.add_batch(&self.stored.0, &batch);
+        let (columns, hidden) = self.stored.0.split_at(self.visible());
+        let hashed = Hashed::new(rows).with(columns, batch.columns());
+        let digest = hashed.digest();
+        self.digest += digest;
+        if let Some(KeyedFile { holds, .. }) = &mut self.keyed {
+            holds.digest += digest;
+            holds.marks =
+                holds.marks.wrapping_add(hashed.with(hidden, &batch.columns()[columns.len()..]).digest().sum as u64);
+        }
         let mut writer = match self.open.take() {
             Some(writer) => writer,
             None => {
@@ -87,7 +136,9 @@ impl<'a> PartitionWriter<'a> {
             }
         };
         writer.write(&batch)?;
-        if writer.bytes_written() + writer.in_progress_size() >= self.file_bytes {
+        if writer.bytes_written() + writer.in_progress_size() >= self.file_bytes
+            || self.keyed.as_ref().is_some_and(|file| file.holds.digest.rows >= file.most_rows)
+        {
             self.close(writer)?;
         } else {
             self.open = Some(writer);
@@ -104,11 +155,12 @@ impl<'a> PartitionWriter<'a> {
 
     fn close(&mut self, writer: ArrowWriter<Vec<u8>>) -> Result<()> {
         let (bytes, metadata, checksum) = checksum::finish(writer.into_serialized_writer()?.0)?;
-        let stats = delta::file_stats(&self.stored.0, &metadata);
-        let path = format!("{}.{:016x}.parquet", self.table.key(self.span), unique_id());
+        let stats = delta::file_stats(&self.stored.0[..self.visible()], &metadata);
+        let holds = self.keyed.as_mut().map(|file| std::mem::take(&mut file.holds).bounded_by(&metadata, file.key));
+        let path = format!("{}.{:016x}.parquet", self.prefix, unique_id());
         let size = bytes.len() as u64;
         self.store.put(&format!("{}/{path}", self.table.folder()), bytes)?;
-        self.files.push(DataFile { path, size, checksum: Some(checksum), stats: Some(stats) });
+        self.files.push(DataFile { path, size, checksum: Some(checksum), holds, stats: Some(stats) });
         Ok(())
     }
 
@@ -134,7 +186,7 @@ impl Drop for PartitionWriter<'_> {
 }
 
 /// Deletes staged files that will not be committed. One that stays behind is only wasted space.
-pub(crate) fn discard(store: &dyn Store, table: &Table, files: &[DataFile]) {
+pub(crate) fn discard<'f>(store: &dyn Store, table: &Table, files: impl IntoIterator<Item = &'f DataFile>) {
     for file in files {
         let _ = store.delete(&format!("{}/{}", table.folder(), file.path));
     }

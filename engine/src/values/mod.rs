@@ -31,3 +31,9 @@ pub fn same_name(a: &str, b: &str) -> bool {
     }
     a == b || fold(a).eq(fold(b))
 }
+
+/// Reads values that a database has printed, as a type that holds them. A fault comes with its row.
+pub fn parse_printed(cells: Cells, ty: &Type) -> Result<arrow::array::ArrayRef, (usize, crate::Error)> {
+    let spelling = Spelling { decimal_comma: Some(false), ..Spelling::plain(crate::time::Zone::utc()) };
+    convert(cells, ty, &spelling, &mut Evidence::of(Type::Text)).map_err(|misfit| (misfit.row, misfit.error))
+}

@@ -5,6 +5,7 @@ mod calendars;
 mod commits;
 mod draw;
 mod incremental;
+mod keyed;
 mod memory;
 mod simulation;
 mod store;

@@ -24,6 +24,8 @@ pub struct Feed {
     pub broken: BTreeSet<i64>,
     /// Raised to make the files look new although their rows are the same.
     pub touched: BTreeMap<i64, u32>,
+    /// For a source with `pieces`: their rows, by the day that names them.
+    pub pieces: BTreeMap<i64, Vec<Row>>,
     /// Called once, after the next fetch has taken its rows.
     pub after_fetch: Option<Hook>,
 }
@@ -57,11 +59,15 @@ impl World {
 
     pub fn project(&self, file: &str) -> Project {
         let (world, destination) = (self.clone(), self.clone());
-        let connectors = Connectors::default().source("memory", &["feed", "loose"], move |settings, context| {
-            let (feed, calendar) = (settings.require("feed")?.text()?, context.calendar.clone());
-            let source = MemorySource { world: world.clone(), feed, calendar };
-            Ok(if settings.get("loose").is_some() { Arc::new(LooseSource(source)) } else { Arc::new(source) })
-        });
+        let connectors =
+            Connectors::default().source("memory", &["feed", "loose", "pieces"], move |settings, context| {
+                let (feed, calendar) = (settings.require("feed")?.text()?, context.calendar.clone());
+                let source = MemorySource { world: world.clone(), feed, calendar };
+                if settings.get("pieces").is_some() {
+                    return Ok(Arc::new(DatedSource(source, settings.get("loose").is_some())));
+                }
+                Ok(if settings.get("loose").is_some() { Arc::new(LooseSource(source)) } else { Arc::new(source) })
+            });
         let connectors = connectors.sink("memory", &[], move |_, _| Ok(Arc::new(MemorySink(destination.clone()))));
         let project = Project::parse(file, "/nowhere", &connectors, Arc::new(|_| None));
         project.unwrap_or_else(|error| panic!("{error}\n{file}")).with_store(self.store.clone())
@@ -159,6 +165,46 @@ impl Source for LooseSource {
     fn fetch(&self, _: Span, pieces: &[Piece]) -> Result<Box<dyn Input>> {
         let rows = self.0.world.edit(&self.0.feed, |feed| feed.rows.clone());
         Ok(Box::new(Rows(rows.into_iter().filter(|row| row[1].to_string() == pieces[0].id).collect())))
+    }
+
+    fn origin(&self) -> String {
+        self.0.origin()
+    }
+}
+
+/// Pieces that are named by a day, and may have rows of any time. If loose, it does not tell their days.
+struct DatedSource(MemorySource, bool);
+
+impl DatedSource {
+    fn pieces(&self) -> Vec<(i64, Piece)> {
+        let piece = |(day, rows): (&i64, &Vec<Row>)| {
+            (*day, Piece { id: day.to_string(), version: format!("{rows:?}"), bytes: 1, arrived: None })
+        };
+        self.0.world.edit(&self.0.feed, |feed| feed.pieces.iter().map(piece).collect())
+    }
+}
+
+impl Source for DatedSource {
+    fn list(&self, range: Span) -> Result<Listing> {
+        let mut spans: BTreeMap<i64, Vec<Piece>> = BTreeMap::new();
+        for (day, piece) in self.pieces().into_iter().filter(|(day, _)| range.contains(*day)) {
+            spans.entry(self.0.calendar.span_at(day).start).or_default().push(piece);
+        }
+        Ok(Listing::Pieces(spans))
+    }
+
+    fn is_loose(&self) -> bool {
+        self.1
+    }
+
+    fn list_all(&self) -> Result<Listing> {
+        Ok(Listing::Loose(self.pieces().into_iter().map(|(_, piece)| piece).collect()))
+    }
+
+    fn fetch(&self, _: Span, pieces: &[Piece]) -> Result<Box<dyn Input>> {
+        let rows =
+            |feed: &mut Feed| pieces.iter().flat_map(|piece| feed.pieces[&piece.id.parse().unwrap()].clone()).collect();
+        Ok(Box::new(Rows(self.0.world.edit(&self.0.feed, rows))))
     }
 
     fn origin(&self) -> String {

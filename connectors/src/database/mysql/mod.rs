@@ -1,0 +1,153 @@
+//! MySQL and MariaDB.
+
+mod binlog;
+mod session;
+mod table;
+
+use mysql_async::{Opts, OptsBuilder, SslOpts};
+use serde_json::Value;
+use session::Connection;
+use spanwise_engine::{Error, Result};
+
+use super::address::{Address, Tls};
+use super::{Column, Followed, Following, LocalHash, Printed, Server, Session, Table};
+
+/// Sessions that start their snapshots while nothing is written share one. This is tried so often.
+const SNAPSHOT_TRIES: usize = 50;
+
+pub(super) struct MySql {
+    address: Address,
+    options: Opts,
+}
+
+impl MySql {
+    pub fn new(address: Address) -> Result<Self> {
+        let options = Opts::from_url(address.url.as_str()).map_err(|error| Error::project(error.to_string()))?;
+        let tls = SslOpts::default()
+            .with_danger_accept_invalid_certs(address.tls < Tls::VerifyAuthority)
+            .with_danger_skip_domain_validation(address.tls < Tls::VerifyName)
+            .with_disable_built_in_roots(address.authority.is_some())
+            .with_root_certs(address.authority.iter().map(|file| file.clone().into()).collect());
+        // The driver would otherwise move to whichever local socket the server names.
+        let options =
+            OptsBuilder::from_opts(options).prefer_socket(false).ssl_opts((address.tls != Tls::Off).then_some(tls));
+        Ok(Self { address, options: options.tcp_keepalive(Some(std::time::Duration::from_secs(30))).into() })
+    }
+}
+
+fn identifier(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    format!("x'{}'", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+}
+
+/// In hex, so that no setting can change where it ends.
+fn text(value: &str) -> String {
+    format!("_utf8mb4 {}", hex(value.as_bytes()))
+}
+
+/// CRC-32 is the one quick hash that every version has. Reversing the bytes gives a second.
+fn double_crc(line: &[u8], reversed: &mut Vec<u8>) -> i64 {
+    reversed.clear();
+    reversed.extend(line.iter().rev());
+    i64::from(crc32fast::hash(reversed) >> 1) << 32 | i64::from(crc32fast::hash(line))
+}
+
+/// Changes with every commit. MariaDB's place in the binlog is that of the session's snapshot.
+fn progress(session: &mut dyn Session) -> Result<Vec<Vec<String>>> {
+    let names =
+        "'Binlog_snapshot_file', 'Binlog_snapshot_position', 'Innodb_lsn_current', 'Innodb_redo_log_current_lsn'";
+    let mut rows = session.query(&format!("SHOW STATUS WHERE Variable_name IN ({names})"))?;
+    let has_binlog = rows.iter().any(|row| row[0].eq_ignore_ascii_case("Binlog_snapshot_file") && !row[1].is_empty());
+    rows.retain(|row| row[0].to_lowercase().starts_with("binlog") == has_binlog);
+    Ok(rows)
+}
+
+impl Server for MySql {
+    fn address(&self) -> &Address {
+        &self.address
+    }
+
+    fn connect(&self) -> Result<Box<dyn Session>> {
+        Ok(Box::new(Connection::open(self)?))
+    }
+
+    fn describe(&self, session: &mut dyn Session, name: &str) -> Result<Option<Table>> {
+        table::describe(session, name)
+    }
+
+    fn snapshot(&self, first: Box<dyn Session>, table: &Table, more: usize) -> Result<Vec<Box<dyn Session>>> {
+        let start = |session: &mut Box<dyn Session>| {
+            session.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY").map(drop)
+        };
+        // A server that takes no more connections is read through those that there are.
+        let mut sessions: Vec<_> = std::iter::once(first).chain((0..more).map_while(|_| self.connect().ok())).collect();
+        for _ in (0..SNAPSHOT_TRIES).take_while(|_| more > 0 && !table.is_view) {
+            sessions[0].query("COMMIT")?;
+            let before = progress(&mut *sessions[0])?;
+            sessions.iter_mut().try_for_each(start)?;
+            let after = sessions.iter_mut().map(|session| progress(&mut **session)).collect::<Result<Vec<_>>>()?;
+            if !before.is_empty() && after.iter().all(|own| *own == before) {
+                return Ok(sessions);
+            }
+        }
+        sessions.truncate(1);
+        start(&mut sessions[0]).map(|()| sessions)
+    }
+
+    fn line(&self, columns: &[Column]) -> String {
+        let or_empty =
+            |column: &Column, value: String| if column.is_nullable { format!("ifnull({value}, '')") } else { value };
+        let field = |column: &Column| match column.expression() {
+            value if column.is_measured() => {
+                format!("{}, cast({value} AS BINARY)", or_empty(column, format!("length({value})")))
+            }
+            value => or_empty(column, value.into()),
+        };
+        format!("concat_ws(_binary ',', {})", columns.iter().map(field).collect::<Vec<_>>().join(", "))
+    }
+
+    fn hash(&self, line: &str) -> String {
+        format!("(crc32(reverse({line})) >> 1 << 32 | crc32({line}))")
+    }
+
+    fn local_hash(&self) -> Option<LocalHash> {
+        Some(double_crc)
+    }
+
+    fn literal(&self, column: &Column, value: &[u8]) -> String {
+        let printed = String::from_utf8_lossy(value);
+        match &column.printed {
+            Some((_, Printed::Bytes)) => hex(value),
+            // A number in quotes would be compared as a double.
+            Some((_, Printed::Plain(_))) if value.iter().skip(1).all(|byte| byte.is_ascii_digit() || *byte == b'.') => {
+                printed.into()
+            }
+            _ => text(&printed),
+        }
+    }
+
+    fn hash_keys(&self, _: &mut dyn Session, key: &[Column], keys: &[Vec<Vec<u8>>]) -> Result<Vec<i64>> {
+        let field = |(column, value): (&Column, &Vec<u8>)| match column.is_measured() {
+            true => [format!("{},", value.len()).as_bytes(), value].concat(),
+            false => value.clone(),
+        };
+        let line = |values: &Vec<Vec<u8>>| key.iter().zip(values).map(field).collect::<Vec<_>>().join(&b',');
+        Ok(keys.iter().map(|values| double_crc(&line(values), &mut Vec::new())).collect())
+    }
+
+    fn prepare_log(&self, session: &mut dyn Session, following: &Following) -> Result<Value> {
+        binlog::prepare(session, following)
+    }
+
+    fn follow(&self, session: &mut dyn Session, following: &Following, prepared: Value) -> Result<Followed> {
+        binlog::follow(self, session, following, prepared)
+    }
+
+    /// A binlog expires by itself.
+    fn release_log(&self, _: &Value, _: bool) -> Result<()> {
+        Ok(())
+    }
+}
