@@ -37,7 +37,9 @@ def main() -> None:
         for table in ("lines", "groups"):
             seconds, peak = timed([sys.argv[1], "-C", project, "run", table, "--memory", "1GB"])
             sizes = [file.stat().st_size / 1e6 for file in (project / "warehouse" / table).glob("*.parquet")]
-            print(f"{table}: {seconds:.1f} s, {peak:.0f} MB; {len(sizes)} files of up to {max(sizes):.0f} MB", flush=True)
+            print(
+                f"{table}: {seconds:.1f} s, {peak:.0f} MB; {len(sizes)} files of up to {max(sizes):.0f} MB", flush=True
+            )
         duckdb.execute(f"CREATE VIEW lines AS FROM '{project}/warehouse/lines/*.parquet'")
         summary = "SELECT count(*), sum(n), sum(hash(id, n, spent::DECIMAL(18,2))) FROM "
         ours = duckdb.execute(f"{summary} '{project}/warehouse/groups/*.parquet'").fetchall()

@@ -1,5 +1,6 @@
 //! The systems that Spanwise reads from and exports to, and the file formats that they share.
 
+mod bigquery;
 mod database;
 pub mod files;
 pub mod formats;
@@ -18,4 +19,9 @@ pub fn all() -> Connectors {
             database::source(Kind::Postgres, settings, context)
         })
         .sink("files", files::SINK_KEYS, files::sink)
+        .sink("mysql", database::EXPORT_KEYS, |settings, context| database::export(Kind::MySql, settings, context))
+        .sink("postgres", database::EXPORT_KEYS, |settings, context| {
+            database::export(Kind::Postgres, settings, context)
+        })
+        .sink("bigquery", bigquery::KEYS, bigquery::export)
 }

@@ -9,6 +9,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
+use crate::destination::Destination;
 use crate::error::{Error, Result};
 use crate::mirror::Mirror;
 use crate::project::Settings;
@@ -116,7 +117,15 @@ pub trait Intake {
     fn typed(&mut self, batch: &RecordBatch, locate: Locate) -> Result<ControlFlow<()>>;
 }
 
-pub trait Sink: Send + Sync {
+/// Where an export goes.
+pub enum Sink {
+    /// Each span is a thing of its own there, such as a file.
+    Spans(Arc<dyn SpanSink>),
+    /// All spans go to one table. `address` says which, and is only ever stored as a hash.
+    Table { destination: Arc<dyn Destination>, address: String },
+}
+
+pub trait SpanSink: Send + Sync {
     /// Starts to replace a span at the destination. Dropping the delivery abandons it.
     fn replace(&self, span: Span, schema: SchemaRef) -> Result<Box<dyn Delivery>>;
 
@@ -148,9 +157,9 @@ pub struct Context<'a> {
     pub time: Option<&'a str>,
 }
 
-type Build<T> = dyn Fn(&Settings, &Context) -> Result<Arc<T>> + Send + Sync;
+type Build<T> = dyn Fn(&Settings, &Context) -> Result<T> + Send + Sync;
 
-pub(crate) struct Kind<T: ?Sized> {
+pub(crate) struct Kind<T> {
     pub keys: &'static [&'static str],
     pub build: Box<Build<T>>,
 }
@@ -158,8 +167,8 @@ pub(crate) struct Kind<T: ?Sized> {
 /// The values that `type` may take in a project file.
 #[derive(Default)]
 pub struct Connectors {
-    pub(crate) sources: BTreeMap<&'static str, Kind<dyn Source>>,
-    pub(crate) sinks: BTreeMap<&'static str, Kind<dyn Sink>>,
+    pub(crate) sources: BTreeMap<&'static str, Kind<Arc<dyn Source>>>,
+    pub(crate) sinks: BTreeMap<&'static str, Kind<Sink>>,
 }
 
 impl Connectors {
@@ -179,7 +188,7 @@ impl Connectors {
         mut self,
         name: &'static str,
         keys: &'static [&'static str],
-        build: impl Fn(&Settings, &Context) -> Result<Arc<dyn Sink>> + Send + Sync + 'static,
+        build: impl Fn(&Settings, &Context) -> Result<Sink> + Send + Sync + 'static,
     ) -> Self {
         self.sinks.insert(name, Kind { keys, build: Box::new(build) });
         self

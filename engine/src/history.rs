@@ -57,7 +57,7 @@ impl Project {
         self.in_pool(options, || {
             let table = &self.tables[self.find(table)?];
             self.store.prepare()?;
-            if table.sink().is_some() {
+            if table.export().is_some() {
                 return Err(Error::usage(format!(
                     "{} is an export, whose destination cannot be rolled back",
                     table.name

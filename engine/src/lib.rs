@@ -29,6 +29,7 @@
 
 mod budget;
 pub mod connector;
+pub mod destination;
 mod error;
 mod history;
 pub mod mirror;
@@ -50,4 +51,4 @@ pub use project::{Environment, Project, Setting, Settings};
 pub use run::{Event, Failure, Options, Report, TableReport, TableVerdict, Verdict};
 pub use sql::{Rows, split_statements};
 pub use stop::Stop;
-pub use table::Commit;
+pub use table::{Commit, ParquetEncoder};

@@ -7,7 +7,7 @@ use futures::future::{Either, select};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::wait_for_io;
+use crate::store::{io_runtime, wait_for_io};
 
 /// Asks the commands that were given it to stop. A run then commits the jobs that have finished,
 /// abandons the others, and reports.
@@ -52,6 +52,14 @@ impl Stop {
     pub fn wait_for<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
         let stop = Self::current();
         wait_for_io(async move { stop.or_else(work).await? })
+    }
+
+    /// Calls `interrupt` if the command is stopped before the returned guard is dropped.
+    pub fn on_request(&self, interrupt: Box<dyn FnOnce() + Send>) -> Result<impl Send + use<>> {
+        let (stop, done) = (self.clone(), CancellationToken::new());
+        let guard = done.clone().drop_guard();
+        io_runtime()?.spawn(async move { stop.or_else(done.cancelled()).await.map_err(|_| interrupt()) });
+        Ok(guard)
     }
 
     /// Pauses, unless the command is stopped first.

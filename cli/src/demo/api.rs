@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use axum::http::{StatusCode, Uri, header};
 use chrono::{Datelike, NaiveDate, NaiveTime, TimeDelta};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use spanwise_engine::{Error, ErrorKind, Result};
-use tiny_http::{Header, Response, Server};
+use spanwise_engine::{Error, Result};
+use tokio::runtime::{Builder, Runtime};
 
 const CUSTOMERS: [&str; 8] = ["johnson", "angela", "miller", "nguyen", "garcia", "okafor", "schmidt", "tanaka"];
 const MAX_DAYS: i64 = 366;
 
 pub struct Api {
-    server: Arc<Server>,
+    /// It serves until this is dropped.
+    _runtime: Runtime,
     pub port: u16,
     state: Arc<Mutex<State>>,
 }
@@ -25,31 +27,25 @@ struct State {
 
 impl Api {
     pub fn start() -> Result<Self> {
-        let server = Server::http("127.0.0.1:0")
-            .map_err(|error| Error::new(ErrorKind::Io, format!("cannot serve the donut API: {error}")))?;
-        let api = Self {
-            port: server.server_addr().to_ip().map_or(0, |address| address.port()),
-            server: Arc::new(server),
-            state: Arc::default(),
+        let shared = Arc::new(Mutex::new(State::default()));
+        let state = shared.clone();
+        let orders = async move |uri: Uri| {
+            shared.lock().requests += 1;
+            let (status, body) = answer(&uri.to_string(), shared.lock().corrupt);
+            (
+                StatusCode::from_u16(status).unwrap_or_default(),
+                [(header::CONTENT_TYPE, "application/json")],
+                body.to_string(),
+            )
         };
-        let (server, state) = (api.server.clone(), api.state.clone());
-        std::thread::spawn(move || {
-            for request in server.incoming_requests() {
-                let corrupt = {
-                    let mut state = state.lock();
-                    state.requests += 1;
-                    state.corrupt
-                };
-                let (status, body) = answer(request.url(), corrupt);
-                let mut response = Response::from_string(body.to_string()).with_status_code(status);
-                Header::from_bytes("Content-Type", "application/json")
-                    .into_iter()
-                    .for_each(|header| response.add_header(header));
-                // A client that has gone away needs no answer.
-                let _ = request.respond(response);
-            }
-        });
-        Ok(api)
+        let start = || {
+            let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+            let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+            let port = listener.local_addr()?.port();
+            runtime.spawn(axum::serve(listener, axum::Router::new().fallback(orders)).into_future());
+            Ok(Self { _runtime: runtime, port, state })
+        };
+        start().map_err(|error: std::io::Error| Error::io("cannot serve the donut API", error))
     }
 
     /// From now on this day, and no other, has a hundred times its donuts.
@@ -60,12 +56,6 @@ impl Api {
     /// How many requests have come since the last call.
     pub fn take_requests(&self) -> usize {
         std::mem::take(&mut self.state.lock().requests)
-    }
-}
-
-impl Drop for Api {
-    fn drop(&mut self) {
-        self.server.unblock();
     }
 }
 

@@ -4,9 +4,11 @@
 //! that the server prints for it, joined into one string a row. That is what a server hashes, too.
 
 mod address;
+mod export;
 mod ids;
 mod mysql;
 mod postgres;
+mod print;
 mod reconcile;
 mod rows;
 mod source;
@@ -14,12 +16,14 @@ mod source;
 use std::sync::Arc;
 
 use address::Address;
+use export::Target;
+pub(crate) use export::{EXPORT_KEYS, export};
 use serde_json::Value;
 pub(crate) use source::{SOURCE_KEYS, source};
+use spanwise_engine::destination::{Batches, Outline};
 use spanwise_engine::mirror::Replica;
 use spanwise_engine::values::Type;
-use spanwise_engine::{Error, Result, Setting, Stop};
-use tokio::runtime::Runtime;
+use spanwise_engine::{Error, Result, Setting};
 
 /// Rows are handed on when there are this many, or they have this many bytes.
 const BATCH: (usize, usize) = (8192, 4 << 20);
@@ -32,6 +36,8 @@ pub(crate) enum Kind {
 
 impl Kind {
     fn server(self, url: &Setting, dir: &std::path::Path) -> Result<Arc<dyn Server>> {
+        // Two providers are linked in, so rustls cannot choose one by itself.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         url.parse(|url| {
             Ok::<Arc<dyn Server>, _>(match self {
                 Self::MySql => Arc::new(mysql::MySql::new(Address::parse(url, &["mysql", "mariadb"], dir)?)?),
@@ -54,7 +60,10 @@ struct Table {
     indexes: Vec<(Vec<String>, bool)>,
     has_primary_key: bool,
     is_view: bool,
+    has_transactions: bool,
     estimated_rows: u64,
+    /// Changes when the table is made anew.
+    generation: String,
 }
 
 #[derive(Clone)]
@@ -125,6 +134,14 @@ trait Session: Send {
     /// Runs a query of one column.
     fn stream(&mut self, sql: &str, take: &mut dyn FnMut(&Lines) -> Result<()>) -> Result<()>;
 
+    /// Adds rows on the server's bulk path.
+    fn load(&mut self, target: &Target, rows: Batches) -> Result<()>;
+
+    /// Adds rows, or updates those that have their keys.
+    fn merge(&mut self, target: &Target, rows: Batches) -> Result<()>;
+
+    fn delete(&mut self, target: &Target, keys: Batches) -> Result<()>;
+
     /// The first row of a query that has one.
     fn row(&mut self, sql: &str) -> Result<Vec<String>> {
         self.query(sql)?.into_iter().next().ok_or_else(|| Error::data(format!("the server gave no row for {sql}")))
@@ -162,6 +179,15 @@ trait Server: Send + Sync {
     /// Finds a table by the name that the project gives it.
     fn describe(&self, session: &mut dyn Session, name: &str) -> Result<Option<Table>>;
 
+    /// Waits until no other session holds the lock of this name, and holds it for the session's life.
+    fn lock(&self, session: &mut dyn Session, name: &str) -> Result<()>;
+
+    /// The definition of one of an export's columns.
+    fn define(&self, session: &mut dyn Session, outline: &Outline, at: usize) -> Result<String>;
+
+    /// Creates a table, with an index on its key or else its time.
+    fn create(&self, session: &mut dyn Session, name: &str, definitions: &[String], outline: &Outline) -> Result<()>;
+
     /// Starts a snapshot in `first`. Returns it, and up to `more` other sessions in the same snapshot.
     fn snapshot(&self, first: Box<dyn Session>, table: &Table, more: usize) -> Result<Vec<Box<dyn Session>>>;
 
@@ -188,17 +214,6 @@ trait Server: Send + Sync {
 
     /// Lets the server forget its log up to a position, or all of it for good.
     fn release_log(&self, position: &Value, for_good: bool) -> Result<()>;
-}
-
-fn runtime() -> Result<Runtime> {
-    // Two providers are linked in, so rustls cannot choose one by itself.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|error| Error::io("cannot start a connection", error))
-}
-
-fn wait<T>(runtime: &Runtime, work: impl Future<Output = Result<T>>) -> Result<T> {
-    runtime.block_on(Stop::current().or_else(work))?
 }
 
 /// Of things whose names may differ in letter case, the one named so, or else the only one that is close.

@@ -138,6 +138,8 @@ impl Database {
         let key: Vec<Column> = self.key.as_ref().or(primary).into_iter().flatten().map(named).collect::<Result<_>>()?;
         if let Some(column) = key.iter().find(|column| is_excluded(column)) {
             return Err(Error::data(format!("{} is part of the key, so it cannot be excluded", column.name)));
+        } else if self.follows_log && table.is_view {
+            return Err(Error::data("a view has no log of its own").hint("leave `cdc` out"));
         } else if key.is_empty() && (self.follows_log || self.keeps_deleted || columns.is_empty()) {
             return Err(Error::data(format!("{} has no primary key", table.name))
                 .hint("set `key`: `cdc` and deletes = \"ignore\" need one"));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use chrono::format::StrftimeItems;
-use spanwise_engine::connector::{Context, Delivery, Piece, Sink};
+use spanwise_engine::connector::{Context, Delivery, Piece, Sink, SpanSink};
 use spanwise_engine::time::Span;
 use spanwise_engine::{Error, Result, Setting, Settings};
 
@@ -20,7 +20,7 @@ struct Files {
     style: Style,
 }
 
-pub(crate) fn sink(settings: &Settings, context: &Context) -> Result<Arc<dyn Sink>> {
+pub(crate) fn sink(settings: &Settings, context: &Context) -> Result<Sink> {
     let path = settings.require("path")?;
     let strftime = |format: &str| match StrftimeItems::new(format).parse() {
         Ok(_) => Ok(format.to_owned()),
@@ -30,7 +30,7 @@ pub(crate) fn sink(settings: &Settings, context: &Context) -> Result<Arc<dyn Sin
         OutputFormat::of_file(name)
             .ok_or_else(|| Error::project("it must end in .csv, .tsv, .json, .jsonl or .parquet"))
     };
-    Ok(Arc::new(Files {
+    Ok(Sink::Spans(Arc::new(Files {
         written: path.written()?.into(),
         target: Target::new(path, context)?,
         format: path.parse(format)?,
@@ -38,10 +38,10 @@ pub(crate) fn sink(settings: &Settings, context: &Context) -> Result<Arc<dyn Sin
             timestamp_format: settings.read("timestamp_format", |format| format.parse(strftime))?,
             keep_formulas: settings.read("keep_formulas", Setting::flag)?.unwrap_or(false),
         },
-    }))
+    })))
 }
 
-impl Sink for Files {
+impl SpanSink for Files {
     fn replace(&self, span: Span, schema: SchemaRef) -> Result<Box<dyn Delivery>> {
         let name = self.target.name(span);
         let place = self.target.describe(&name);

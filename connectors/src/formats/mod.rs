@@ -18,6 +18,7 @@ pub(crate) use json::value_at;
 use spanwise_engine::connector::{Context, Intake};
 use spanwise_engine::store::Blob;
 use spanwise_engine::{Error, Result, Setting, Settings};
+pub(crate) use write::json_texts;
 pub use write::{Encoder, OutputFormat, Style};
 
 use self::chunks::Chunks;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
-use arrow::json::writer::{JsonArray, LineDelimited};
+use arrow::json::writer::{EncoderOptions, JsonArray, LineDelimited, make_encoder};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
@@ -136,6 +136,22 @@ fn without_formulas(batch: &RecordBatch) -> Result<RecordBatch> {
         arrays.push(array);
     }
     Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+}
+
+/// Each value as JSON text.
+pub(crate) fn json_texts(array: &ArrayRef) -> Result<ArrayRef> {
+    let batch = RecordBatch::try_from_iter([("with nested values", array.clone())])?;
+    let (field, options) =
+        (&with_finite_floats(&batch)?.schema_ref().fields()[0], EncoderOptions::default().with_explicit_nulls(true));
+    let mut encoder = make_encoder(field, array, &options)?;
+    let text = |row: usize| {
+        let mut text = Vec::new();
+        array
+            .is_valid(row)
+            .then(|| encoder.encode(row, &mut text))
+            .map(|()| String::from_utf8_lossy(&text).into_owned())
+    };
+    Ok(Arc::new((0..array.len()).map(text).collect::<StringViewArray>()))
 }
 
 /// JSON has no NaN or infinity, and Arrow would write `null` for them.

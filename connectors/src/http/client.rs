@@ -26,7 +26,7 @@ const MAX_REDIRECTS: usize = 10;
 /// A page is read whole to find the next one.
 const MAX_PAGE_BYTES: u64 = 256 << 20;
 
-pub(super) struct Client {
+pub(crate) struct Client {
     headers: HeaderMap,
     auth: Option<Auth>,
     /// The credentials that were sent, which a server may quote back.
@@ -34,19 +34,19 @@ pub(super) struct Client {
     retries: u32,
     retry_delay: Duration,
     timeout: Duration,
-    is_loopback: bool,
+    pub is_loopback: bool,
     /// Made on first use, because loading the trusted certificates takes a while.
     inner: OnceLock<Result<reqwest::Client>>,
 }
 
-pub(super) struct Reply {
+pub(crate) struct Reply {
     pub status: StatusCode,
     pub url: Url,
     headers: HeaderMap,
     pub body: Blob,
 }
 
-pub(super) fn web_url(text: &str) -> Result<Url> {
+pub(crate) fn web_url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     url.ok_or_else(|| Error::project("expected a URL that starts with http:// or https://"))
 }
@@ -142,13 +142,22 @@ impl Client {
         })
     }
 
+    pub fn once(&self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Reply> {
+        let (client, request) = request(self.inner()?).build_split();
+        let request = request.map_err(|error| Error::io("the request is not valid", error.without_url()))?;
+        let sent = request.headers().get("authorization").and_then(|value| value.to_str().ok()?.rsplit(' ').next());
+        self.secrets.lock().extend(sent.map(String::from));
+        Stop::wait_for(receive(client, request))
+    }
+
+    /// The pause after so many earlier pauses.
+    pub fn backoff(&self, attempt: u32) -> Duration {
+        self.retry_delay.saturating_mul(1 << attempt.min(16)).min(LONGEST_BACKOFF.max(self.retry_delay))
+    }
+
     pub fn retrying(&self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Reply> {
         for attempt in 0.. {
-            let (client, request) = request(self.inner()?).build_split();
-            let request = request.map_err(|error| Error::io("the request is not valid", error.without_url()))?;
-            let sent = request.headers().get("authorization").and_then(|value| value.to_str().ok()?.rsplit(' ').next());
-            self.secrets.lock().extend(sent.map(String::from));
-            let (error, asked) = match Stop::wait_for(receive(client, request)) {
+            let (error, asked) = match self.once(&request) {
                 Ok(reply) if !(reply.status.is_server_error() || [408, 429].contains(&reply.status.as_u16())) => {
                     return Ok(reply);
                 }
@@ -165,9 +174,7 @@ impl Client {
                     error.hint(format!("the server asks for a wait of {} seconds; run again then", wait.as_secs()))
                 );
             }
-            let backoff =
-                self.retry_delay.saturating_mul(1 << attempt.min(16)).min(LONGEST_BACKOFF.max(self.retry_delay));
-            Stop::sleep(asked.unwrap_or_default().max(backoff))?;
+            Stop::sleep(asked.unwrap_or_default().max(self.backoff(attempt)))?;
         }
         unreachable!("the last attempt returns")
     }

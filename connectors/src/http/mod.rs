@@ -1,7 +1,7 @@
 //! An API that is asked for one span at a time.
 
 mod auth;
-mod client;
+pub(crate) mod client;
 mod paging;
 
 use std::fs::File;

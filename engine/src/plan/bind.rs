@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::{Graph, Read, State};
+use crate::connector::Sink;
 use crate::error::{Error, Result};
 use crate::project::{ModelRole, Reads};
+use crate::run::origin_of;
 use crate::sql::{BindError, BoundModel, InputTable};
 use crate::time::Span;
 use crate::values::Column;
@@ -30,7 +32,7 @@ impl Graph<'_> {
                 let node = &mut self.nodes[index];
                 node.columns = model.as_ref().map_or(node.stored.columns(), |model| &model.shape.columns).to_vec();
                 (node.model, node.unbound) = (model, unbound);
-            } else if table.sink().is_some() {
+            } else if table.export().is_some() {
                 let input = &self.nodes[table.inputs[0]];
                 (self.nodes[index].columns, self.nodes[index].unbound) = (input.columns.clone(), input.unbound.clone());
             }
@@ -128,10 +130,19 @@ impl Graph<'_> {
             && !self.request.rebuild;
         let extent = node.extent;
         for slot in node.slots.iter_mut().filter(|slot| retires && slot.span.intersect(extent).is_empty()) {
-            if table.sink().is_some() { slot.due = true } else { slot.receipt = None }
+            if table.export().is_some() { slot.due = true } else { slot.receipt = None }
         }
-        if let Some(sink) = table.sink().filter(|_| node.involved && !node.stored.receipts.is_empty()) {
-            match sink.held(&node.slots.iter().map(|slot| slot.span).collect::<Vec<_>>()) {
+        if let Some(export) = table.export().filter(|_| node.involved && !node.stored.receipts.is_empty()) {
+            let held = match &export.sink {
+                Sink::Spans(sink) => sink.held(&node.slots.iter().map(|slot| slot.span).collect::<Vec<_>>()),
+                Sink::Table { destination, .. } => destination.identity().map(|identity| {
+                    let is_same = identity.map(|identity| origin_of(&identity))
+                        == node.stored.root.as_ref().map(|root| root.origin);
+                    let is_held = is_same || !node.has_rows();
+                    vec![if is_held { table.addressee() } else { Vec::new() }; node.slots.len()]
+                }),
+            };
+            match held {
                 Ok(held) => node.slots.iter_mut().zip(held).for_each(|(slot, pieces)| slot.pieces = pieces),
                 Err(error) => node.error = Some(error.about(&table.name)),
             }

@@ -26,6 +26,8 @@ pub(crate) struct Loose {
     drops_vanished: bool,
     /// Whether some stored rows are not known to be from any piece.
     has_unowned_rows: bool,
+    /// Whether they are those of a key that was taken away, and all their pieces are still there.
+    can_load_afresh: bool,
     /// Since the path was edited: the owners of vanished pieces that new ones may be copies of.
     maybe_moved: BTreeSet<u32>,
 }
@@ -73,6 +75,9 @@ impl Loose {
         }
         loose.vanished = known.into_values().cloned().collect();
         loose.vanished.sort_by_key(|loaded| loaded.owner);
+        loose.can_load_afresh = stored.manifest.keyed.is_some()
+            && loose.vanished.is_empty()
+            && stored.receipts.values().all(|receipt| receipt.is_keyed());
         if source.keying.is_some() {
             loose.part_shared_owners(next_owner);
         }
@@ -130,7 +135,7 @@ impl Loose {
             Err(Error::data(why).hint("with --allow-loss, the files that are there now replace those rows"))
         };
         if self.has_unowned_rows {
-            return if allow_loss {
+            return if allow_loss || self.can_load_afresh {
                 Ok(self.listed.clone())
             } else {
                 refuse(
@@ -158,7 +163,9 @@ impl Loose {
             .iter()
             .map(|loaded| loaded.owner)
             .filter(|owner| self.drops_vanished || (allow_loss && self.maybe_moved.contains(owner)));
-        vanished.chain((allow_loss && self.has_unowned_rows).then_some(Receipt::UNOWNED)).collect()
+        vanished
+            .chain(((allow_loss || self.can_load_afresh) && self.has_unowned_rows).then_some(Receipt::UNOWNED))
+            .collect()
     }
 
     /// `wanted`, and every other piece that can be read again without loss.

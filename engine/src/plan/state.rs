@@ -119,7 +119,7 @@ impl Graph<'_> {
         let mut reason = slot.receipt.as_ref().map_or(Some(Reason::Missing), |receipt| {
             decide::derived(receipt, table.fingerprint, node.model.as_ref().map(|model| &*model.shape), forced).or_else(
                 || {
-                    table.sink()?;
+                    table.export()?;
                     let retyped = (receipt.shape.columns != node.columns).then_some(Reason::Columns);
                     retyped.or_else(|| (slot.pieces != receipt.pieces).then_some(Reason::Undelivered))
                 },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Reads;
-use crate::connector::{Sink, Source};
+use crate::connector::{Sink, Source, SpanSink};
 use crate::sql::ModelSql;
 use crate::time::{Calendar, Span};
 use crate::values::{Column, Spelling, Type, find_column, same_name};
@@ -58,7 +58,7 @@ pub(crate) struct Table {
 pub(crate) enum Role {
     Source(SourceRole),
     Model(Box<ModelRole>),
-    Export(Arc<dyn Sink>),
+    Export(ExportRole),
 }
 
 pub(crate) struct SourceRole {
@@ -82,6 +82,15 @@ pub(crate) struct SourceRole {
 pub(crate) struct Keying {
     pub key: Vec<String>,
     pub cursor: Option<String>,
+}
+
+pub(crate) struct ExportRole {
+    pub sink: Sink,
+    /// Empty if spans are replaced whole.
+    pub key: Vec<String>,
+    pub keeps_deleted: bool,
+    /// A hash of the destination and the key.
+    pub addressee: u64,
 }
 
 pub(crate) struct ModelRole {
@@ -135,8 +144,12 @@ impl Table {
         if let Role::Model(model) = &self.role { Some(model) } else { None }
     }
 
-    pub fn sink(&self) -> Option<&Arc<dyn Sink>> {
-        if let Role::Export(sink) = &self.role { Some(sink) } else { None }
+    pub fn export(&self) -> Option<&ExportRole> {
+        if let Role::Export(export) = &self.role { Some(export) } else { None }
+    }
+
+    pub fn span_sink(&self) -> Option<&dyn SpanSink> {
+        if let Sink::Spans(sink) = &self.export()?.sink { Some(&**sink) } else { None }
     }
 
     /// How text becomes this table's values.

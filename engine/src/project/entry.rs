@@ -6,8 +6,10 @@ use std::path::Path;
 use chrono::format::StrftimeItems;
 use serde_json::json;
 
-use super::{ARRIVED_AT, Checks, Keying, Layout, ModelRole, Reads, Role, Setting, Settings, SourceRole, Table};
-use crate::connector::{Connectors, Context, Kind};
+use super::{
+    ARRIVED_AT, Checks, ExportRole, Keying, Layout, ModelRole, Reads, Role, Setting, Settings, SourceRole, Table,
+};
+use crate::connector::{Connectors, Context, Kind, Sink};
 use crate::error::{Error, Result, nearest, quote};
 use crate::sql::{ModelSql, parse_condition};
 use crate::table::PARTITION_KEY;
@@ -82,7 +84,7 @@ impl Entry<'_> {
     }
 
     /// The connector that `type` names, once every key is known to it or to `common`.
-    fn kind<'k, T: ?Sized>(&self, kinds: &'k BTreeMap<&str, Kind<T>>, common: &[&[&str]]) -> Result<&'k Kind<T>> {
+    fn kind<'k, T>(&self, kinds: &'k BTreeMap<&str, Kind<T>>, common: &[&[&str]]) -> Result<&'k Kind<T>> {
         let choices: Vec<_> = kinds.iter().map(|(name, kind)| (*name, kind)).collect();
         let chosen = self.settings.read("type", |name| name.choice(&choices))?;
         let own = chosen.map_or_else(|| kinds.values().map(|kind| kind.keys).collect(), |kind| vec![kind.keys]);
@@ -231,8 +233,35 @@ impl Entry<'_> {
         let layout = from.layout.clone();
         let context = Context { dir: around.dir, calendar: &layout.calendar, time: layout.time.as_deref() };
         let sink = (kind.build)(self.settings, &context)?;
-        let own = json!([sink.fingerprint(), layout]);
-        Ok(Table { partial: from.partial, ..self.table(layout, inputs, &own, Role::Export(sink))? })
+        let key: Vec<_> = self
+            .settings
+            .read("key", Setting::names)?
+            .unwrap_or_default()
+            .iter()
+            .map(|name| name.to_lowercase())
+            .collect();
+        let keeps_deleted =
+            self.settings.read("deletes", |deletes| deletes.choice(&[("apply", false), ("ignore", true)]))?;
+        let addressee = match &sink {
+            Sink::Spans(sink) => json!(sink.fingerprint()),
+            Sink::Table { .. } if key.is_empty() && layout.time.is_none() && !layout.calendar.is_whole() => {
+                return Err(self
+                    .settings
+                    .error(format!("{} has no `time` to tell its spans' rows apart by", from.name))
+                    .hint("set its `time`, or a `key` here"));
+            }
+            Sink::Table { .. } if key.is_empty() && keeps_deleted.is_some() => {
+                return Err(self.settings.require("deletes")?.error("without a `key`, each span is replaced whole"));
+            }
+            Sink::Table { address, .. } => json!([address, key]),
+        };
+        // Such a source stores the rows of the open span at once, and a key's row may have moved there.
+        let partial =
+            from.partial || (!key.is_empty() && from.source().is_some_and(|source| source.connector.is_loose()));
+        let role =
+            ExportRole { sink, key, keeps_deleted: keeps_deleted.unwrap_or(false), addressee: fingerprint(&addressee) };
+        let own = json!([addressee, layout]);
+        Ok(Table { partial, ..self.table(layout, inputs, &own, Role::Export(role))? })
     }
 
     fn layout(&self, inputs: &[&Table], project_zone: &Zone) -> Result<Layout> {

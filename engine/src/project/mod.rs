@@ -9,7 +9,7 @@ mod settings;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use definition::{ARRIVED_AT, Checks, FILE, Keying, Layout, ModelRole, Role, SourceRole, Table};
+pub(crate) use definition::{ARRIVED_AT, Checks, ExportRole, FILE, Keying, Layout, ModelRole, Role, SourceRole, Table};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 pub(crate) use reads::Reads;

@@ -55,7 +55,7 @@ impl<'a> Pass<'a> {
                 deferred |= node.slots.iter().any(|slot| slot.is_pending());
             }
         }
-        while self.run_jobs(|table| table.sink().is_none()) {
+        while self.run_jobs(|table| table.export().is_none()) {
             for index in (0..self.graph.nodes.len()).filter(|index| self.has_outgrown_types(*index)).collect::<Vec<_>>()
             {
                 self.conclude(index);
@@ -68,7 +68,7 @@ impl<'a> Pass<'a> {
             return Ok(Some(self.ledger.report(&self.graph)));
         }
         for index in 0..self.graph.nodes.len() {
-            if self.graph.nodes[index].table.sink().is_none() && self.graph.nodes[index].involved {
+            if self.graph.nodes[index].table.export().is_none() && self.graph.nodes[index].involved {
                 self.conclude(index);
             }
         }
@@ -177,7 +177,7 @@ impl<'a> Pass<'a> {
         for index in 0..held.len() {
             let node = &self.graph.nodes[index];
             held[index] |= self.suspended[index]
-                || (node.is_relaid() && node.table.sink().is_none())
+                || (node.is_relaid() && node.table.export().is_none())
                 || node.table.inputs.iter().any(|input| held[*input])
                 || !node.receipts().all(|receipt| receipt.fits(&node.columns));
             if !held[index] && node.slots.iter().any(|slot| slot.is_staged()) {
@@ -239,7 +239,7 @@ impl<'a> Pass<'a> {
             }
         }
         let wanted = node.slots.iter().any(|slot| slot.wanted);
-        let renamed = wanted && table.sink().is_none() && node.has_rows() && columns != node.stored.columns();
+        let renamed = wanted && table.export().is_none() && node.has_rows() && columns != node.stored.columns();
         if changes.is_empty() && !renamed {
             return if outdated {
                 self.start_over(index)
@@ -263,7 +263,7 @@ impl<'a> Pass<'a> {
             ..Swap::new(self.operation, table, columns.clone(), changes)
         };
         let swapped = table
-            .sink()
+            .span_sink()
             .map_or(Ok(()), |sink| sink.sync())
             .and_then(|()| swap.commit(&*project.store, &mut node.stored));
         for slot in
@@ -271,9 +271,9 @@ impl<'a> Pass<'a> {
         {
             match &swapped {
                 Ok(swapped) if swapped.lost.contains(&slot.span.start) => continue,
-                Ok(_) if table.sink().is_some() && slot.receipt.as_ref().is_some_and(|receipt| receipt.open) => {}
+                Ok(_) if table.export().is_some() && slot.receipt.as_ref().is_some_and(|receipt| receipt.open) => {}
                 Ok(_) => {
-                    let delivered = slot.base.as_deref().filter(|_| table.sink().is_none());
+                    let delivered = slot.base.as_deref().filter(|_| table.export().is_none());
                     self.ledger.commit(index, slot.span, delivered, slot.receipt.as_deref(), slot.wanted);
                 }
                 // The commit may have gone through after all, so its files must stay.

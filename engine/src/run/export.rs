@@ -1,4 +1,4 @@
-//! Exports, which run once the tables that they read are committed.
+//! Exports run once the tables that they read are committed. These are the ones that send each span by itself.
 //!
 //! A destination is outside the warehouse, so no commit can cover both. Spans are therefore marked
 //! as undelivered first, and the mark is cleared only after they arrive: whenever a run dies in
@@ -10,7 +10,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 
 use super::Pass;
 use crate::budget::Share;
-use crate::connector::{Piece, Sink};
+use crate::connector::{Piece, Sink, SpanSink};
 use crate::error::Result;
 use crate::plan::State;
 use crate::sql::{InputTable, Parsed, Session, identifier};
@@ -21,14 +21,20 @@ use crate::values::{Column, schema_of};
 
 impl Pass<'_> {
     pub(super) fn export(&mut self) {
-        let nodes = &self.graph.nodes;
-        let exports: Vec<usize> =
-            (0..nodes.len()).filter(|index| nodes[*index].involved && nodes[*index].table.sink().is_some()).collect();
+        let mut exports = Vec::new();
+        for index in 0..self.graph.nodes.len() {
+            let (table, involved) = (self.graph.nodes[index].table, self.graph.nodes[index].involved);
+            match table.export().filter(|_| involved).map(|role| (role, &role.sink)) {
+                Some((role, Sink::Table { destination, .. })) => self.publish(index, role, &**destination),
+                Some(_) => exports.push(index),
+                None => {}
+            }
+        }
         if exports.is_empty() {
             return;
         }
         exports.iter().for_each(|index| self.mark_undelivered(*index));
-        self.run_jobs(|table| table.sink().is_some());
+        self.run_jobs(|table| table.span_sink().is_some());
         for index in exports {
             if !self.is_suspended(index) {
                 self.commit(index);
@@ -37,15 +43,20 @@ impl Pass<'_> {
         }
     }
 
-    fn mark_undelivered(&mut self, index: usize) {
+    /// Decides the spans that were waiting for their input's jobs.
+    pub(super) fn decide_export(&mut self, index: usize) {
         for at in 0..self.graph.nodes[index].slots.len() {
             if self.graph.nodes[index].slots[at].is_pending() {
                 self.graph.nodes[index].slots[at].state = self.graph.decide_again((index, at), self.ledger);
             }
         }
+    }
+
+    fn mark_undelivered(&mut self, index: usize) {
+        self.decide_export(index);
         let node = &mut self.graph.nodes[index];
         let (table, spans) = (node.table, node.slots.iter().map(|slot| slot.span).collect::<Vec<_>>());
-        if let (Some(sink), true) = (table.sink(), node.slots.iter().any(|slot| slot.is_pending()))
+        if let (Some(sink), true) = (table.span_sink(), node.slots.iter().any(|slot| slot.is_pending()))
             && let Err(error) = sink.check(&spans)
         {
             return self.fail_table(index, error.about(&table.name));
@@ -68,7 +79,13 @@ impl Pass<'_> {
 }
 
 /// Sends one span's rows in order of time.
-pub(super) fn send(sink: &dyn Sink, span: Span, columns: &[Column], feed: Feed, share: Share) -> Result<Vec<Piece>> {
+pub(super) fn send(
+    sink: &dyn SpanSink,
+    span: Span,
+    columns: &[Column],
+    feed: Feed,
+    share: Share,
+) -> Result<Vec<Piece>> {
     let (layout, zone) = (feed.layout.clone(), feed.layout.calendar.zone.clone());
     let schema = schema_of(columns, &zone);
     let mut delivery = sink.replace(span, schema.clone())?;

@@ -99,10 +99,12 @@ impl<'a> Job<'a> {
             let staged = match &self.table.role {
                 Role::Source(source) => self.load(source)?,
                 Role::Model(_) => self.compute()?,
-                Role::Export(sink) => {
+                Role::Export(_) => {
+                    let sink =
+                        self.table.span_sink().ok_or_else(|| Error::usage("a database is not sent single spans"))?;
                     let feed = self.feeds.swap_remove(0);
                     let digest = self.inputs[0].digest;
-                    self.pieces = export::send(&**sink, self.span, &self.columns, feed, self.share)?;
+                    self.pieces = export::send(sink, self.span, &self.columns, feed, self.share)?;
                     let shape = Shape { columns: std::mem::take(&mut self.columns), ..Shape::default() };
                     return Ok(self.stage(shape.into(), Written { files: Vec::new(), digest, kept: None }));
                 }

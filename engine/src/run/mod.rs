@@ -15,6 +15,7 @@ mod intake;
 mod job;
 mod keyed;
 mod load;
+mod publish;
 mod report;
 mod resplit;
 mod sample;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use commit::Pass;
+pub(crate) use publish::origin_of;
 pub use report::{Failure, Report, TableReport};
 pub(crate) use report::{Ledger, by_name};
 pub use verify::{TableVerdict, Verdict};

@@ -2,9 +2,10 @@
 //!
 //! Rows gather in a buffer. When that is full another core groups them by span, and appends each
 //! group to a temporary file as one *fragment*. A span's fragments, read in order, are its rows in the
-//! order in which they came. Each row carries a tag that says where it is from.
+//! order in which they came. Input that is in order of time needs no grouping, and skips the buffer. Each row carries a tag that says where it is from.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
@@ -12,11 +13,11 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
 use super::job::guarded;
-use super::spill::{Packed, Spill, compact, pack};
+use super::spill::{Packed, Spill, Stash, compact, pack, packed_batch};
 use crate::error::{Error, Result};
 use crate::project::Layout;
 use crate::table::instants;
@@ -24,6 +25,8 @@ use crate::time::{HOUR, Span};
 use crate::values::{Column, find_column};
 
 const FRAGMENTS_PER_WRITE: usize = 64;
+/// A batch is in order if its spans have this many rows in a row, on average.
+const ROWS_PER_RUN: usize = 1024;
 
 /// How many consecutive rows have each tag.
 pub(super) type Runs = Vec<(u32, u64)>;
@@ -45,6 +48,14 @@ pub(super) struct Fragment {
 pub(super) type Fragments = BTreeMap<Span, Vec<Fragment>>;
 
 impl Fragment {
+    pub fn stashed(stash: &Stash, batch: &RecordBatch, tag: u32) -> Result<Self> {
+        Ok(Self { runs: vec![(tag, batch.num_rows() as u64)], schema: batch.schema(), rows: stash.keep(batch)? })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.runs.iter().map(|(_, rows)| rows).sum()
+    }
+
     pub fn read(&self) -> Result<RecordBatch> {
         self.rows.unpack(&self.schema, &Vec::from_iter(0..self.schema.fields().len()))
     }
@@ -74,6 +85,8 @@ pub(super) struct Scatter<'a> {
     /// The most bytes that a buffer may hold. One fills while the last is sorted.
     budget: usize,
     buffer: Buffer,
+    /// For the rows that skip the buffer.
+    stash: Stash,
     sorting: Option<Receiver<Sorted>>,
     spans: Vec<Span>,
     place_of: BTreeMap<Span, u32>,
@@ -91,6 +104,7 @@ impl<'a> Scatter<'a> {
             layout,
             budget,
             buffer,
+            stash: Stash::new(budget),
             sorting,
             spans,
             place_of,
@@ -111,13 +125,20 @@ impl<'a> Scatter<'a> {
     }
 
     pub fn push_at(&mut self, batch: RecordBatch, instants: &[i64], tag: u32) -> Result<()> {
+        if let Some(runs) =
+            (self.buffer.batches.is_empty() && self.sorting.is_none()).then(|| self.long_runs(instants)).flatten()
+        {
+            for (span, rows) in runs {
+                let fragment = Fragment::stashed(&self.stash, &batch.slice(rows.start, rows.len()), tag)?;
+                self.fragments.entry(span).or_default().push(fragment);
+            }
+            return Ok(());
+        }
         if self.buffer.bytes >= self.budget
             || self.buffer.batches.first().is_some_and(|first| first.schema_ref() != batch.schema_ref())
         {
             self.wait()?;
-            let spill = self.spill.take().map_or_else(|| Spill::new().map(Arc::new), Ok)?;
-            let (spill, full, (sender, receiver)) =
-                (self.spill.insert(spill).clone(), std::mem::take(&mut self.buffer), sync_channel(1));
+            let (spill, full, (sender, receiver)) = (self.spill()?, std::mem::take(&mut self.buffer), sync_channel(1));
             rayon::spawn(move || drop(sender.send(guarded(|| full.sort(Some(&spill))))));
             self.sorting = Some(receiver);
         }
@@ -141,6 +162,25 @@ impl<'a> Scatter<'a> {
         *bytes += batch.get_array_memory_size() + 8 * batch.num_rows();
         batches.push(batch);
         Ok(())
+    }
+
+    fn spill(&mut self) -> Result<Arc<Spill>> {
+        let spill = self.spill.take().map_or_else(|| Spill::new().map(Arc::new), Ok)?;
+        Ok(self.spill.insert(spill).clone())
+    }
+
+    /// The rows of each span in turn, unless they change span too often.
+    fn long_runs(&self, instants: &[i64]) -> Option<Vec<(Span, Range<usize>)>> {
+        let (mut runs, mut start) = (Vec::new(), 0);
+        while let Some(first) = instants.get(start) {
+            let span = (runs.len() <= instants.len() / ROWS_PER_RUN).then(|| self.layout.calendar.span_at(*first))?;
+            let end = instants[start + 1..]
+                .iter()
+                .position(|instant| !span.contains(*instant))
+                .map_or(instants.len(), |rows| start + 1 + rows);
+            runs.push((span, std::mem::replace(&mut start, end)..end));
+        }
+        Some(runs)
     }
 
     /// Takes the last buffer's fragments, helping to make them meanwhile.
@@ -182,9 +222,7 @@ impl Buffer {
         let join = |at: usize| pack(&batches.iter().map(|batch| batch.column(at).as_ref()).collect::<Vec<_>>());
         let columns: Vec<ArrayRef> = (0..schema.fields().len()).into_par_iter().map(join).collect::<Result<_, _>>()?;
         drop(batches);
-        let packed = Arc::new(Schema::new(
-            columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect::<Vec<_>>(),
-        ));
+        let packed = packed_batch(columns.clone())?.schema();
         let groups: Vec<_> = groups.into_iter().enumerate().filter(|(_, (rows, _))| !rows.is_empty()).collect();
         let fragments = groups.into_par_iter().chunks(FRAGMENTS_PER_WRITE).map(|groups| {
             let (rows, labels): (Vec<_>, Vec<_>) =

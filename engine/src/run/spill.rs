@@ -3,7 +3,8 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{
     Array, ArrayRef, AsArray, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray, make_array,
@@ -11,7 +12,8 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{
-    ArrowNativeType, ArrowPrimitiveType, DataType, Decimal128Type, Int8Type, Int16Type, Int32Type, Int64Type, SchemaRef,
+    ArrowNativeType, ArrowPrimitiveType, DataType, Decimal128Type, Field, Int8Type, Int16Type, Int32Type, Int64Type,
+    Schema, SchemaRef,
 };
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
@@ -56,6 +58,32 @@ impl Spill {
             .map(|range| Packed::Spilled(Blob::part_of(self.file.clone(), at + range.start..at + range.end)))
             .collect())
     }
+}
+
+/// Keeps batches in memory until they have so many bytes between them, and then in a temporary file.
+pub(super) struct Stash {
+    room: AtomicIsize,
+    spill: OnceLock<Result<Spill>>,
+}
+
+impl Stash {
+    pub fn new(bytes: usize) -> Self {
+        Self { room: AtomicIsize::new(bytes as isize), spill: OnceLock::new() }
+    }
+
+    pub fn keep(&self, batch: &RecordBatch) -> Result<Packed> {
+        let packed =
+            packed_batch(batch.columns().iter().map(|column| pack(&[column]).map(compact)).collect::<Result<_, _>>()?)?;
+        if self.room.fetch_sub(packed.get_array_memory_size() as isize, Ordering::Relaxed) > 0 {
+            return Ok(Packed::Held(packed));
+        }
+        Ok(self.spill.get_or_init(Spill::new).as_ref().map_err(Error::clone)?.write(&[packed])?.remove(0))
+    }
+}
+
+pub(super) fn packed_batch(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    let fields: Vec<_> = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
 }
 
 impl Packed {

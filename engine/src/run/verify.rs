@@ -50,7 +50,7 @@ impl Project {
             graph.assess(&Ledger::new(self))?;
             let tables = (0..self.tables.len()).filter(|index| {
                 graph.nodes[*index].involved
-                    && self.tables[*index].sink().is_none()
+                    && self.tables[*index].export().is_none()
                     && self.tables[*index].lake(&[]).is_none()
             });
             Ok(Verdict { tables: tables.map(|index| (self.tables[index].name.clone(), graph.verify(index))).collect() })

@@ -64,9 +64,9 @@ impl Project {
         if let Some(source) = table.source().filter(|source| !source.stores) {
             return self.readable_in_place(table, source, snapshot.columns(), options.now);
         }
-        let Some(root) = snapshot.root.filter(|_| table.sink().is_none()) else {
+        let Some(root) = snapshot.root.filter(|_| table.export().is_none()) else {
             let error = Error::data(format!("{} has no stored rows", table.name));
-            return Err(error.hint(if table.sink().is_some() {
+            return Err(error.hint(if table.export().is_some() {
                 "query the table that it exports"
             } else {
                 "build it with `spanwise run`"
@@ -114,7 +114,7 @@ impl Project {
         let mut parsed = Parsed::new(sql)?;
         if parsed.statement.to_string() == "SHOW TABLES" {
             let names =
-                self.tables.iter().filter(|table| table.sink().is_none()).map(|table| format!("'{}'", table.name));
+                self.tables.iter().filter(|table| table.export().is_none()).map(|table| format!("'{}'", table.name));
             parsed = Parsed::new(&format!("SELECT unnest([{}]) AS table_name", names.collect::<Vec<_>>().join(", ")))?;
         }
         parsed.set_partition_key_apart();

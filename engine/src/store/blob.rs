@@ -63,7 +63,11 @@ impl Blob {
     }
 
     pub fn reader(&self) -> BlobReader {
-        BlobReader { blob: self.clone(), at: 0 }
+        self.reader_at(0)
+    }
+
+    pub fn reader_at(&self, at: u64) -> BlobReader {
+        BlobReader { blob: self.clone(), at }
     }
 
     fn read_at(&self, at: u64, out: &mut [u8]) -> io::Result<usize> {

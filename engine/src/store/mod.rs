@@ -98,7 +98,7 @@ impl Location {
     }
 }
 
-fn io_runtime() -> Result<&'static Runtime> {
+pub(crate) fn io_runtime() -> Result<&'static Runtime> {
     static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
         let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("spanwise-io").enable_all().build();
         runtime.map_err(|error| Error::io("cannot start threads", error))

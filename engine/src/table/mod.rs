@@ -3,7 +3,7 @@
 mod checksum;
 mod delta;
 mod digest;
-mod encoding;
+mod encode;
 mod failures;
 mod foreign;
 mod keyed;
@@ -20,6 +20,7 @@ mod vacuum;
 mod writer;
 
 pub(crate) use digest::{Digest, row_hashes};
+pub use encode::ParquetEncoder;
 pub(crate) use failures::Failures;
 pub(crate) use keyed::{Holding, Keyed, ORIGIN, STAMP, hidden_columns};
 pub(crate) use lake::Lake;

@@ -31,6 +31,9 @@ pub(crate) struct Receipt {
     /// In a keyed table: how many rows the fetch of this span gave.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fetched: Option<u64>,
+    /// For an export with a key: the files of its index or, until a delivery is confirmed, of each that may hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sent: Vec<Vec<DataFile>>,
     /// What a model or an export read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputRead>,
@@ -59,6 +62,7 @@ impl Receipt {
             owners,
             inputs,
             fetched: None,
+            sent: Vec::new(),
             open: false,
         }
     }

@@ -171,6 +171,14 @@ impl Swap {
             .flatten()
             .flat_map(|receipt| only_in(receipt, base.receipts.get(&receipt.span.start).map(Arc::as_ref)))
             .chain(
+                self.changes
+                    .values()
+                    .flatten()
+                    .filter(|receipt| receipt.open)
+                    .filter_map(|receipt| receipt.sent.last())
+                    .flatten(),
+            )
+            .chain(
                 self.manifest
                     .iter()
                     .flat_map(|new| new.shadows())

@@ -86,7 +86,10 @@ fn needed(store: &dyn Store, latest: &Snapshot, versions: std::ops::RangeInclusi
         Ok(paths)
     };
     let past: Vec<Vec<String>> = versions.into_par_iter().map(of_version).collect::<Result<_>>()?;
-    let live =
-        latest.receipts.values().flat_map(|receipt| &receipt.files).map(|file| format!("{folder}/{}", file.path));
+    let live = latest
+        .receipts
+        .values()
+        .flat_map(|receipt| receipt.files.iter().chain(receipt.sent.iter().flatten()))
+        .map(|file| format!("{folder}/{}", file.path));
     Ok(past.into_iter().flatten().chain(live).collect())
 }

@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
 
 use super::digest::Hashed;
-use super::{DataFile, Digest, Holding, Receipt, Shape, checksum, delta, encoding, hidden_columns, unique_id};
+use super::{DataFile, Digest, Holding, ParquetEncoder, Receipt, Shape, checksum, delta, hidden_columns, unique_id};
 use crate::budget::Share;
 use crate::error::Result;
 use crate::project::Table;
@@ -27,7 +25,7 @@ pub(crate) struct PartitionWriter<'a> {
     /// The columns that files hold, and their places among the partition's.
     stored: (Vec<Column>, Vec<usize>),
     schema: SchemaRef,
-    open: Option<ArrowWriter<Vec<u8>>>,
+    open: Option<ParquetEncoder<Vec<u8>>>,
     files: Vec<DataFile>,
     digest: Digest,
     kept: Option<Vec<RecordBatch>>,
@@ -124,19 +122,9 @@ impl<'a> PartitionWriter<'a> {
             holds.marks =
                 holds.marks.wrapping_add(hashed.with(hidden, &batch.columns()[columns.len()..]).digest().sum as u64);
         }
-        let mut writer = match self.open.take() {
-            Some(writer) => writer,
-            None => {
-                let options = ArrowWriterOptions::new().with_properties(encoding::properties(&self.stored.0, &batch));
-                ArrowWriter::try_new_with_options(
-                    Vec::new(),
-                    self.schema.clone(),
-                    options.with_skip_arrow_metadata(true),
-                )?
-            }
-        };
+        let mut writer = self.open.take().map_or_else(|| ParquetEncoder::new(Vec::new(), self.schema.clone()), Ok)?;
         writer.write(&batch)?;
-        if writer.bytes_written() + writer.in_progress_size() >= self.file_bytes
+        if writer.bytes() >= self.file_bytes
             || self.keyed.as_ref().is_some_and(|file| file.holds.digest.rows >= file.most_rows)
         {
             self.close(writer)?;
@@ -153,8 +141,8 @@ impl<'a> PartitionWriter<'a> {
         Ok(())
     }
 
-    fn close(&mut self, writer: ArrowWriter<Vec<u8>>) -> Result<()> {
-        let (bytes, metadata, checksum) = checksum::finish(writer.into_serialized_writer()?.0)?;
+    fn close(&mut self, writer: ParquetEncoder<Vec<u8>>) -> Result<()> {
+        let (bytes, metadata, checksum) = checksum::finish(writer.into_file()?)?;
         let stats = delta::file_stats(&self.stored.0[..self.visible()], &metadata);
         let holds = self.keyed.as_mut().map(|file| std::mem::take(&mut file.holds).bounded_by(&metadata, file.key));
         let path = format!("{}.{:016x}.parquet", self.prefix, unique_id());

@@ -131,6 +131,11 @@ impl Type {
         })
     }
 
+    /// The Arrow type in which its values are stored.
+    pub fn in_utc(&self) -> DataType {
+        self.arrow(&Zone::utc())
+    }
+
     /// The Arrow type in which SQL that runs in `zone` sees this type.
     pub(crate) fn arrow(&self, zone: &Zone) -> DataType {
         match self {

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, TimestampMicrosec
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use parking_lot::Mutex;
-use spanwise_engine::connector::{Connectors, Delivery, Input, Intake, Listing, Piece, Sink, Source};
+use spanwise_engine::connector::{Connectors, Delivery, Input, Intake, Listing, Piece, Sink, Source, SpanSink};
 use spanwise_engine::time::{Calendar, Span, Zone};
 use spanwise_engine::values::parse_instant;
 use spanwise_engine::{Error, Options, Project, Result};
@@ -68,7 +68,8 @@ impl World {
                 }
                 Ok(if settings.get("loose").is_some() { Arc::new(LooseSource(source)) } else { Arc::new(source) })
             });
-        let connectors = connectors.sink("memory", &[], move |_, _| Ok(Arc::new(MemorySink(destination.clone()))));
+        let connectors =
+            connectors.sink("memory", &[], move |_, _| Ok(Sink::Spans(Arc::new(MemorySink(destination.clone())))));
         let project = Project::parse(file, "/nowhere", &connectors, Arc::new(|_| None));
         project.unwrap_or_else(|error| panic!("{error}\n{file}")).with_store(self.store.clone())
     }
@@ -217,7 +218,7 @@ struct MemorySink(World);
 
 struct MemoryDelivery(World, Span, Vec<Row>);
 
-impl Sink for MemorySink {
+impl SpanSink for MemorySink {
     fn replace(&self, span: Span, _: SchemaRef) -> Result<Box<dyn Delivery>> {
         Ok(Box::new(MemoryDelivery(self.0.clone(), span, Vec::new())))
     }

@@ -1,12 +1,9 @@
 //! Learns from the binlog which keys have changed. Whatever it cannot be sure of, checksums find.
 
-use futures::StreamExt;
-use mysql_async::binlog::events::{
-    AnonymousGtidEvent, BinlogEventHeader, Event, EventData, RowsEventData, TableMapEvent,
-};
-use mysql_async::binlog::row::BinlogRow;
-use mysql_async::binlog::value::BinlogValue;
-use mysql_async::{BinlogStream, BinlogStreamRequest, Value};
+use mysql::binlog::events::{AnonymousGtidEvent, BinlogEventHeader, Event, EventData, RowsEventData, TableMapEvent};
+use mysql::binlog::row::BinlogRow;
+use mysql::binlog::value::BinlogValue;
+use mysql::{BinlogDumpFlags, BinlogRequest, BinlogStream, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use spanwise_engine::values::Type;
@@ -14,7 +11,7 @@ use spanwise_engine::{Error, ErrorKind, Result};
 
 use super::session::{Connection, failure};
 use super::{MySql, progress, text};
-use crate::database::{Column, Followed, Following, MOST_KEYS, Printed, Session, wait};
+use crate::database::{Column, Followed, Following, MOST_KEYS, Printed, Session};
 
 /// MySQL logs a transaction before others can see it. Those this recent are read again by the next run.
 const UNSETTLED_MICROS: u64 = 60_000_000;
@@ -41,9 +38,7 @@ fn setup(problem: String) -> Error {
 pub(super) fn prepare(session: &mut dyn Session, Following { table, .. }: &Following) -> Result<serde_json::Value> {
     let settings =
         session.row("SELECT @@global.log_bin, @@global.binlog_format, @@global.log_slave_updates, unix_timestamp()")?;
-    if table.is_view {
-        return Err(Error::data("a view has no log of its own").hint("leave `cdc` out"));
-    } else if settings[0] != "1" {
+    if settings[0] != "1" {
         return Err(setup("the server keeps no binlog".into()));
     } else if settings[1] != "ROW" {
         return Err(setup(format!("the server's binlog_format is {}", settings[1])));
@@ -72,8 +67,11 @@ fn blind_spot(session: &mut dyn Session, Following { table, key, .. }: &Followin
         column.expression() == column.sql && !is_time && !column.declared.contains("geom")
     };
     let unreadable = key.iter().find(|column| !is_logged_as_printed(column));
-    Ok((cascades.first().map(|row| format!("the binlog leaves out what the foreign key {} changes", row[0])))
-        .or(unreadable.map(|column| format!("a key of type {} is not read from the binlog", column.declared))))
+    Ok((cascades.first().map(|row| format!("the binlog leaves out what the foreign key {} changes", row[0]))).or(
+        unreadable.map(|column| {
+            format!("the type or the character set of the key {} is not read from the binlog", column.name)
+        }),
+    ))
 }
 
 pub(super) fn follow(
@@ -139,20 +137,17 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(mut self, server: &MySql) -> Result<(Keys, Place)> {
-        let mut connection = Connection::open(server)?;
-        let (conn, from) = (connection.take()?, self.from.clone());
+        let Connection { conn, line: _line } = Connection::open(server)?;
         // Another reader with the same id would be cut off.
-        let id = std::hash::BuildHasher::hash_one(&foldhash::fast::RandomState::default(), conn.id()) as u32 | 1 << 31;
+        let id = std::hash::BuildHasher::hash_one(&foldhash::fast::RandomState::default(), conn.connection_id()) as u32
+            | 1 << 31;
         let request =
-            BinlogStreamRequest::new(id).with_filename(from.file.as_bytes()).with_pos(from.offset).with_non_blocking();
-        wait(&connection.runtime, async {
-            let mut stream = conn.get_binlog_stream(request).await.map_err(failure)?;
-            while let Some(event) = stream.next().await.transpose().map_err(failure)? {
-                self.take(&event, &stream)?;
-            }
-            let _ = stream.close().await;
-            Ok(())
-        })?;
+            BinlogRequest::new(id).with_filename(self.from.file.clone().into_bytes()).with_pos(self.from.offset);
+        let mut stream =
+            conn.get_binlog_stream(request.with_flags(BinlogDumpFlags::BINLOG_DUMP_NON_BLOCK)).map_err(failure)?;
+        while let Some(event) = stream.next().transpose().map_err(failure)? {
+            self.take(&event, &stream)?;
+        }
         let next = self.next.ok_or_else(|| Error::data("the log ends before the snapshot"))?;
         Ok((self.keys, Place { is_exact: true, ..next }))
     }

@@ -3,13 +3,15 @@
 mod binlog;
 mod session;
 mod table;
+mod write;
 
-use mysql_async::{Opts, OptsBuilder, SslOpts};
+use mysql::{Opts, OptsBuilder, SslOpts};
 use serde_json::Value;
 use session::Connection;
+use spanwise_engine::destination::Outline;
 use spanwise_engine::{Error, Result};
 
-use super::address::{Address, Tls};
+use super::address::{Address, CONNECT_TIMEOUT, Tls};
 use super::{Column, Followed, Following, LocalHash, Printed, Server, Session, Table};
 
 /// Sessions that start their snapshots while nothing is written share one. This is tried so often.
@@ -26,12 +28,14 @@ impl MySql {
         let tls = SslOpts::default()
             .with_danger_accept_invalid_certs(address.tls < Tls::VerifyAuthority)
             .with_danger_skip_domain_validation(address.tls < Tls::VerifyName)
-            .with_disable_built_in_roots(address.authority.is_some())
-            .with_root_certs(address.authority.iter().map(|file| file.clone().into()).collect());
+            .with_root_cert_path(address.authority.clone());
         // The driver would otherwise move to whichever local socket the server names.
         let options =
             OptsBuilder::from_opts(options).prefer_socket(false).ssl_opts((address.tls != Tls::Off).then_some(tls));
-        Ok(Self { address, options: options.tcp_keepalive(Some(std::time::Duration::from_secs(30))).into() })
+        Ok(Self {
+            address,
+            options: options.tcp_keepalive_time_ms(Some(30_000)).tcp_connect_timeout(Some(CONNECT_TIMEOUT)).into(),
+        })
     }
 }
 
@@ -76,6 +80,21 @@ impl Server for MySql {
 
     fn describe(&self, session: &mut dyn Session, name: &str) -> Result<Option<Table>> {
         table::describe(session, name)
+    }
+
+    fn lock(&self, session: &mut dyn Session, name: &str) -> Result<()> {
+        let lock =
+            format!("SELECT get_lock(concat('spanwise ', crc32(concat(ifnull(database(), ''), {}))), 60)", text(name));
+        while session.row(&lock)?[0] != "1" {}
+        Ok(())
+    }
+
+    fn define(&self, session: &mut dyn Session, outline: &Outline, at: usize) -> Result<String> {
+        write::define(session, outline, at)
+    }
+
+    fn create(&self, session: &mut dyn Session, name: &str, definitions: &[String], outline: &Outline) -> Result<()> {
+        write::create(session, name, definitions, outline)
     }
 
     fn snapshot(&self, first: Box<dyn Session>, table: &Table, more: usize) -> Result<Vec<Box<dyn Session>>> {

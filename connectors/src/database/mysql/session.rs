@@ -1,83 +1,65 @@
 //! A connection to MySQL or MariaDB.
 
-use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, OptsBuilder, Row, Value};
-use spanwise_engine::{Error, ErrorKind, Result};
-use tokio::runtime::Runtime;
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use mysql::prelude::Queryable;
+use mysql::{Conn, DriverError, OptsBuilder, Row, Value};
+use spanwise_engine::destination::Batches;
+use spanwise_engine::{Error, ErrorKind, Result, Stop};
 
 use super::MySql;
 use crate::database::address::{CONNECT_TIMEOUT, Tls};
-use crate::database::{Lines, Session, runtime, wait};
+use crate::database::export::Target;
+use crate::database::{Lines, Session};
 
 /// Whatever the server's own settings, times print in UTC and a value that does not fit is an error.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES', net_write_timeout = 3600, \
-    sql_select_limit = 18446744073709551615; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
+    sql_select_limit = 18446744073709551615";
 
 pub(super) struct Connection {
-    /// `None` once it has been turned into a stream of the binlog, or closed.
-    conn: Option<Conn>,
-    pub runtime: Runtime,
+    pub conn: Conn,
+    pub line: Line,
 }
 
-pub(super) fn failure(error: mysql_async::Error) -> Error {
+/// A second handle on the socket. The driver blocks, so this is how it is interrupted.
+pub(super) struct Line {
+    socket: TcpStream,
+    _cut_on_stop: Box<dyn Send>,
+}
+
+pub(super) fn failure(error: mysql::Error) -> Error {
     let message = match &error {
-        mysql_async::Error::Server(refusal) => format!("{} (error {})", refusal.message, refusal.code),
-        other => other.to_string().rsplit("error: ").next().unwrap_or_default().into(),
+        mysql::Error::MySqlError(refusal) => format!("{} (error {})", refusal.message, refusal.code),
+        other => other.to_string().rsplit("{ ").next().unwrap_or_default().trim_end_matches([' ', '}']).into(),
     };
-    Error::new(ErrorKind::Io, message).caused_by(error)
-}
-
-fn closed() -> Error {
-    Error::new(ErrorKind::Io, "the connection is closed")
+    Stop::check().err().unwrap_or_else(|| Error::new(ErrorKind::Io, message).caused_by(error))
 }
 
 impl Connection {
     pub fn open(server: &MySql) -> Result<Self> {
-        let runtime = runtime()?;
-        let connect = async {
-            let conn = match Conn::new(server.options.clone()).await {
-                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
-                    if server.address.tls == Tls::Preferred =>
-                {
-                    Conn::new(OptsBuilder::from_opts(server.options.clone()).ssl_opts(None)).await
-                }
-                conn => conn,
-            };
-            let mut conn = conn.map_err(failure)?;
-            conn.query_drop(SETTINGS).await.map(|()| conn).map_err(failure)
+        let options = OptsBuilder::from_opts(server.options.clone()).read_timeout(Some(CONNECT_TIMEOUT));
+        let conn = match Conn::new(options.clone()) {
+            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if server.address.tls == Tls::Preferred => {
+                Conn::new(options.ssl_opts(None))
+            }
+            conn => conn,
         };
-        let in_time = async {
-            tokio::time::timeout(CONNECT_TIMEOUT, connect).await.map_err(|error| Error::io("no answer", error))?
+        let mut conn = conn.map_err(|error| server.address.unreachable(failure(error)))?;
+        // SAFETY: `conn` keeps the descriptor open while it is duplicated.
+        let duplicate =
+            || unsafe { BorrowedFd::borrow_raw(conn.as_raw_fd()) }.try_clone_to_owned().map(TcpStream::from);
+        let sockets = duplicate().and_then(|socket| Ok((socket.set_read_timeout(None)?, socket, duplicate()?)));
+        let ((), socket, other) = sockets.map_err(|error| Error::io("cannot keep a connection", error))?;
+        let line = Line {
+            socket,
+            _cut_on_stop: Box::new(Stop::current().on_request(Box::new(move || drop(other.shutdown(Shutdown::Both))))?),
         };
-        let conn = wait(&runtime, in_time).map_err(|error| server.address.unreachable(error))?;
-        Ok(Self { conn: Some(conn), runtime })
-    }
-
-    pub fn take(&mut self) -> Result<Conn> {
-        self.conn.take().ok_or_else(closed)
-    }
-
-    /// After a failure, unread rows may be on their way. Closing the socket is quicker than reading them.
-    fn using<T>(&mut self, work: impl FnOnce(&Runtime, &mut Conn) -> Result<T>) -> Result<T> {
-        let outcome = work(&self.runtime, self.conn.as_mut().ok_or_else(closed)?);
-        let is_refusal = |error: &Error| {
-            matches!(
-                std::error::Error::source(error).and_then(|cause| cause.downcast_ref()),
-                Some(mysql_async::Error::Server(_))
-            )
-        };
-        self.conn.take_if(|_| outcome.as_ref().is_err_and(|error| !is_refusal(error)));
-        outcome
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        // Without a goodbye, the server logs an aborted connection.
-        if let Some(conn) = self.conn.take() {
-            let _ =
-                self.runtime.block_on(async { tokio::time::timeout(CONNECT_TIMEOUT / 30, conn.disconnect()).await });
-        }
+        [SETTINGS, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"]
+            .iter()
+            .try_for_each(|sql| conn.query_drop(sql))
+            .map_err(failure)?;
+        Ok(Self { conn, line })
     }
 }
 
@@ -91,23 +73,32 @@ fn bytes(row: &Row, at: usize) -> &[u8] {
 impl Session for Connection {
     fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
         let texts = |row: Row| (0..row.len()).map(|at| String::from_utf8_lossy(bytes(&row, at)).into()).collect();
-        self.using(|runtime, conn| wait(runtime, async { conn.query_map(sql, texts).await.map_err(failure) }))
+        self.conn.query_map(sql, texts).map_err(failure)
+    }
+
+    fn load(&mut self, target: &Target, rows: Batches) -> Result<()> {
+        self.load_rows(target, rows)
+    }
+
+    fn merge(&mut self, target: &Target, rows: Batches) -> Result<()> {
+        self.merge_rows(target, rows)
+    }
+
+    fn delete(&mut self, target: &Target, keys: Batches) -> Result<()> {
+        self.delete_keys(target, keys)
     }
 
     fn stream(&mut self, sql: &str, take: &mut dyn FnMut(&Lines) -> Result<()>) -> Result<()> {
-        self.using(|runtime, conn| {
-            let mut rows = wait(runtime, async { conn.query_iter(sql).await.map_err(failure) })?;
-            let fill = |lines: &mut Lines| {
-                wait(runtime, async {
-                    while let Some(row) = rows.next().await.map_err(failure)? {
-                        if lines.push(bytes(&row, 0)) {
-                            return Ok(true);
-                        }
-                    }
-                    Ok(false)
-                })
-            };
-            Lines::pump(fill, take)
-        })
+        let mut rows = self.conn.query_iter(sql).map_err(failure)?;
+        let fill = |lines: &mut Lines| {
+            for row in rows.by_ref() {
+                if lines.push(bytes(&row.map_err(failure)?, 0)) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        // The driver would read all the remaining rows before it gave up.
+        Lines::pump(fill, take).inspect_err(|_| drop(self.line.socket.shutdown(Shutdown::Both)))
     }
 }

@@ -11,7 +11,7 @@ pub(super) fn describe(session: &mut dyn Session, written: &str) -> Result<Optio
     let mut places = vec![("database()".to_owned(), written)];
     places.push(plain.split_once('.').map_or(("database()".into(), &plain), |(schema, name)| (text(schema), name)));
     for (schema, name) in places {
-        let columns = "table_schema, table_name, table_type = 'VIEW', table_rows";
+        let columns = "table_schema, table_name, table_type = 'VIEW', table_rows, create_time, engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES')";
         let close = format!("table_schema = {schema} AND lower(table_name) = {}", text(&name.to_lowercase()));
         let found = session.query(&format!("SELECT {columns} FROM information_schema.tables WHERE {close}"))?;
         if let Some(found) = pick(found, |row| row[1] == name) {
@@ -45,6 +45,8 @@ fn read(session: &mut dyn Session, found: &[String]) -> Result<Table> {
         indexes: Vec::new(),
         has_primary_key: false,
         is_view: found[2] == "1",
+        has_transactions: found[5] == "1",
+        generation: found[4].clone(),
         estimated_rows: found[3].parse().unwrap_or(0),
     };
     table.index(&indexes);

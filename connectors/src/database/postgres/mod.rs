@@ -4,9 +4,11 @@ mod session;
 mod slot;
 mod table;
 mod tls;
+mod write;
 
 use serde_json::Value;
 use session::Connection;
+use spanwise_engine::destination::Outline;
 use spanwise_engine::{Error, Result};
 use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
@@ -54,6 +56,18 @@ impl Server for Postgres {
 
     fn describe(&self, session: &mut dyn Session, name: &str) -> Result<Option<Table>> {
         table::describe(session, name)
+    }
+
+    fn lock(&self, session: &mut dyn Session, name: &str) -> Result<()> {
+        session.query(&format!("SELECT pg_advisory_lock(hashtextextended('spanwise ' || {}, 0))", text(name))).map(drop)
+    }
+
+    fn define(&self, _: &mut dyn Session, outline: &Outline, at: usize) -> Result<String> {
+        Ok(write::define(&outline.columns[at]))
+    }
+
+    fn create(&self, session: &mut dyn Session, name: &str, definitions: &[String], outline: &Outline) -> Result<()> {
+        write::create(session, name, definitions, outline)
     }
 
     fn snapshot(&self, mut first: Box<dyn Session>, table: &Table, more: usize) -> Result<Vec<Box<dyn Session>>> {

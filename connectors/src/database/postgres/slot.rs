@@ -25,7 +25,7 @@ struct Place {
     /// All that was committed up to here is in the copy, if `is_exact`.
     lsn: u64,
     is_exact: bool,
-    /// A hash of the table's files. A rewrite or a new partition changes rows without logging them.
+    /// A hash of the table's files, columns and types. Changing those can change rows without logging them.
     files: u64,
 }
 
@@ -64,16 +64,29 @@ pub(super) fn prepare(session: &mut dyn Session, Following { table, key, last, r
         error.hint(format!("cdc needs wal_level = logical, a free replication slot, a user with REPLICATION, and from the table's owner: {create}"))
     };
     let regclass = format!("{}::regclass", text(name));
-    let facts = session.row(&format!("SELECT current_setting('wal_level'), relreplident, relpersistence, current_database() FROM pg_class WHERE oid = {regclass}"))?;
+    let tree = format!("(oid = {regclass} OR oid IN (SELECT relid FROM pg_partition_tree({regclass})))");
+    let facts = session.row(&format!(
+        "SELECT current_setting('wal_level'), relreplident, relpersistence, current_database(), relkind = 'r' AND oid IN (SELECT inhparent FROM pg_inherits), relkind,
+             (SELECT bool_and(relreplident IN ('d', 'f') AND oid IN (SELECT indrelid FROM pg_index WHERE indisprimary AND indimmediate)) FROM pg_class WHERE {tree})
+         FROM pg_class WHERE oid = {regclass}"
+    ))?;
     let in_primary = |name: &String| table.has_primary_key && table.indexes[0].0.contains(name);
-    if table.is_view || facts[2] != "p" {
-        return Err(Error::data("only a plain, logged table has its changes in the log").hint("leave `cdc` out"));
+    if facts[2] != "p" {
+        return Err(Error::data("the table is unlogged").hint("leave `cdc` out"));
     } else if facts[0] != "logical" {
         return Err(setup(Error::data(format!("the server's wal_level is {}", facts[0]))));
-    } else if !(facts[1] == "f" || (facts[1] == "d" && key.iter().all(|column| in_primary(&column.name)))) {
+    } else if facts[4] == "t" {
+        return Err(
+            Error::data("other tables inherit from it, and their changes would be missed").hint("leave `cdc` out")
+        );
+    } else if !((facts[1] == "f" && facts[5] == "r")
+        || (facts[6] == "t" && key.iter().all(|column| in_primary(&column.name))))
+    {
         // Publishing such a table would also make its updates fail.
-        return Err(Error::data("the log would not say which key a changed row had")
-            .hint(format!("ALTER TABLE {name} REPLICA IDENTITY FULL")));
+        return Err(Error::data("the log would not say which key a changed row had").hint(match &*facts[5] {
+            "r" => format!("ALTER TABLE {name} REPLICA IDENTITY FULL"),
+            _ => "a partitioned table needs its key as a primary key that is not deferrable".into(),
+        }));
     }
     let slot = last.as_ref().map_or_else(
         || format!("spanwise_{:016x}", xxh3_64(format!("{}{}", facts[3], replica.name()).as_bytes())),
@@ -135,7 +148,9 @@ pub(super) fn follow(
         serde_json::from_value(prepared).map_err(|error| Error::io("cannot read a position", error))?;
     let table = format!("{}::regclass", text(&following.table.sql));
     let files = format!(
-        "SELECT string_agg(relfilenode::text, ',' ORDER BY oid) FROM pg_class WHERE oid = {table} OR oid IN (SELECT relid FROM pg_partition_tree({table}))"
+        "SELECT concat((SELECT string_agg(relfilenode::text, ',' ORDER BY oid) FROM pg_class WHERE oid = {table} OR oid IN (SELECT relid FROM pg_partition_tree({table}))),
+             (SELECT count(*) FROM pg_attribute WHERE attrelid = {table}), (SELECT sum(hashtext(oid || enumlabel::text)) FROM pg_enum),
+             (SELECT sum(hashtext(concat(attrelid, attname))) FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid AND relkind = 'c'))"
     );
     let facts = snapshot.row(&format!("SELECT txid_current_snapshot(), ({files})"))?;
     let (visible, files): (Vec<u64>, _) =

@@ -15,7 +15,7 @@ pub(super) fn describe(session: &mut dyn Session, written: &str) -> Result<Optio
         // A partitioned table's own count is not kept.
         let rows = "(SELECT sum(greatest(reltuples, relpages * 50, 0))::bigint FROM pg_class WHERE oid = c.oid OR oid IN (SELECT relid FROM pg_partition_tree(c.oid)))";
         let found = session.query(&format!(
-            "SELECT c.oid, nspname, relname, relkind IN ('r', 'p'), {rows} FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            "SELECT c.oid, nspname, relname, relkind IN ('r', 'p'), {rows}, relfilenode FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
              WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND {place} AND lower(relname) = lower({})",
             text(name)
         ))?;
@@ -49,6 +49,8 @@ fn read(session: &mut dyn Session, found: &[String]) -> Result<Table> {
         indexes: Vec::new(),
         has_primary_key: false,
         is_view: found[3] != "t",
+        has_transactions: found[3] == "t",
+        generation: format!("{oid} {}", found[5]),
         estimated_rows: found[4].parse().unwrap_or(0),
     };
     table.index(&indexes);

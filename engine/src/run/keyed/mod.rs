@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
+pub(super) use resolve::{IdSet, Ids, integer_key};
 use upsert::Upserted;
 
 use super::checks::Checker;

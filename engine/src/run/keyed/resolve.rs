@@ -48,7 +48,7 @@ impl Ids {
     }
 }
 
-pub(super) fn integer_key(key: &[Column]) -> Option<&str> {
+pub(crate) fn integer_key(key: &[Column]) -> Option<&str> {
     match key {
         [Column { name, ty: Type::TinyInt | Type::SmallInt | Type::Int | Type::BigInt }] => Some(name),
         _ => None,
@@ -60,7 +60,7 @@ fn mix(id: i64) -> u64 {
 }
 
 /// Sorted short ids, behind a bitmap that rules out most others without a search.
-pub(super) struct IdSet {
+pub(crate) struct IdSet {
     ids: Vec<i64>,
     bits: Vec<u64>,
     shift: u32,

@@ -1,6 +1,6 @@
 """Keeps a copy of a database table after 0.1% of its rows are updated and 300 deleted, beside dlt.
 
-Usage: python benches/mirror.py SPANWISE_BINARY [mariadb|postgres] [ROWS]
+Usage: python benches/copies.py SPANWISE_BINARY [mariadb|postgres] [ROWS]
 
 The peer needs these, here or in the Python that PEER_PYTHON names:
     connectorx==0.4.6 deltalake==1.8.0 dlt==1.31.0 numpy==2.4.6 pyarrow==27.0.0 sqlalchemy==2.1.10
