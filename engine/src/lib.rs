@@ -36,6 +36,7 @@ pub mod mirror;
 mod plan;
 mod project;
 mod run;
+mod simd;
 mod sql;
 mod stop;
 pub mod store;

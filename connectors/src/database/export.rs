@@ -178,7 +178,7 @@ impl Receiver for Writing {
     fn apply(&mut self, Change { cleared, deleted, rows, .. }: Change) -> Result<()> {
         let Self { session, target, time, was_empty } = self;
         session.query("BEGIN")?;
-        for ranges in cleared.chunks(super::ids::TERMS_PER_QUERY).filter(|_| !*was_empty) {
+        for ranges in cleared.chunks(super::ids::KEYS_PER_QUERY).filter(|_| !*was_empty) {
             let within = |range: &std::ops::Range<i64>| match time.map(|time| &target.columns[time]) {
                 Some(Sent { column, ty, .. }) => format!(
                     "{0} >= '{1}' AND {0} < '{2}'",

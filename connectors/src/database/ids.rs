@@ -7,8 +7,10 @@ use spanwise_engine::values::Type;
 
 use super::{Column, Printed, Server, Table};
 
-/// Where an index finds the rows, a query has this many ranges or keys.
-pub(super) const TERMS_PER_QUERY: usize = 2000;
+/// Where an index finds the rows, a query has this many keys.
+pub(super) const KEYS_PER_QUERY: usize = 2000;
+/// Or this many ranges, since a server tests each row that it finds against all of them in turn.
+pub(super) const RANGES_PER_QUERY: usize = 32;
 
 /// The ids that agree with `start` in all but their lowest `shift` bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,7 +96,7 @@ impl Ids {
                 .join(" OR ")
         };
         by_size
-            .flat_map(|own| own.chunks(TERMS_PER_QUERY))
+            .flat_map(|own| own.chunks(if own[0].shift == 0 { KEYS_PER_QUERY } else { RANGES_PER_QUERY }))
             .map(|own| if own[0].shift == 0 { among(own) } else { ranges(own) })
             .collect()
     }

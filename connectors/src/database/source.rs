@@ -17,7 +17,7 @@ use spanwise_engine::values::same_name;
 use spanwise_engine::{Error, Result, Setting, Settings, quote};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::ids::{Bucket, Ids, TERMS_PER_QUERY};
+use super::ids::{Bucket, Ids, KEYS_PER_QUERY};
 use super::reconcile::{Difference, reconcile};
 use super::{Column, Following, Kind, Lines, Server, Session, Table};
 
@@ -219,7 +219,7 @@ impl Reading {
             }));
         }
         let mut difference = Difference { replaced: Vec::new(), conditions: Vec::new() };
-        for keys in keys.chunks(TERMS_PER_QUERY) {
+        for keys in keys.chunks(KEYS_PER_QUERY) {
             let tuple = |values: Vec<String>| format!("({})", values.join(", "));
             let literal = |key: &Vec<Vec<u8>>| {
                 tuple(self.key.iter().zip(key).map(|(column, value)| self.server.literal(column, value)).collect())

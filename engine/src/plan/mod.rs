@@ -30,7 +30,7 @@ use crate::error::{Error, Result};
 use crate::project::{Project, Table};
 use crate::run::{Ledger, Options};
 use crate::sql::BoundModel;
-use crate::table::{Feed, Lake, Part, Receipt, Snapshot};
+use crate::table::{Feed, Lake, Part, Receipt, Shared, Snapshot};
 use crate::time::Span;
 use crate::values::Column;
 
@@ -89,6 +89,8 @@ pub(crate) struct Slot {
     pub reads: Vec<Read>,
     /// The staged rows, while jobs that read them are still to come.
     pub kept: Option<Arc<[RecordBatch]>>,
+    /// Or else the columns that some of those jobs have decoded.
+    pub shared: Option<Arc<Shared>>,
 }
 
 #[derive(Clone)]
@@ -143,7 +145,7 @@ impl<'a> Graph<'a> {
             let input = &self.nodes[*input];
             let parts = input.slots[read.slots.clone()].iter().filter_map(|slot| {
                 let receipt = slot.receipt.clone().filter(|receipt| receipt.digest.rows > 0)?;
-                Some(Part { receipt, kept: slot.kept.clone() })
+                Some(Part { receipt, kept: slot.kept.clone(), shared: slot.shared.clone() })
             });
             Feed {
                 range: read.range,

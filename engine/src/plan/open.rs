@@ -288,7 +288,7 @@ impl<'a> Node<'a> {
         let due = due_range(table, extent, now);
         refuse_too_many(table, due)?;
         let slot = |span, due, receipt: Option<_>| {
-            let (pieces, fetched, reads, kept) = Default::default();
+            let (pieces, fetched, reads, kept, shared) = Default::default();
             Slot {
                 span,
                 base: receipt.clone(),
@@ -301,6 +301,7 @@ impl<'a> Node<'a> {
                 fetched,
                 reads,
                 kept,
+                shared,
             }
         };
         let relaid = self.is_relaid();

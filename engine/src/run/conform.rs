@@ -44,7 +44,7 @@ impl Pass<'_> {
             let slot = &mut node.slots[at];
             match result {
                 Ok(receipt) => {
-                    slot.kept = None;
+                    (slot.kept, slot.shared) = (None, None);
                     slot.receipt
                         .replace(receipt)
                         .inspect(|old| unstage(project, node.table, old, slot.base.as_deref()));

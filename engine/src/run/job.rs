@@ -109,7 +109,7 @@ impl<'a> Job<'a> {
                     return Ok(self.stage(shape.into(), Written { files: Vec::new(), digest, kept: None }));
                 }
             };
-            let part = Part { receipt: staged.receipt.clone(), kept: staged.kept.clone() };
+            let part = Part { receipt: staged.receipt.clone(), kept: staged.kept.clone(), shared: None };
             checker
                 .check(self.project, self.table, part, self.share)
                 .inspect_err(|_| unstage(self.project, self.table, &staged.receipt, self.previous.as_deref()))?;
@@ -283,6 +283,9 @@ pub(super) fn confine(
         return Err(fault(row, Error::data("a row has no time").hint("every row needs one, to be placed in a span")));
     }
     let instants = instants(&arrays[time], table.calendar()).map_err(|error| fault(0, error))?;
+    if span.contains_all(&instants) {
+        return Ok((arrays, rows));
+    }
     let within = BooleanBuffer::collect_bool(rows, |row| span.contains(instants[row]));
     let kept = within.count_set_bits();
     match outside {

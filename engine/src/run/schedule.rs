@@ -8,6 +8,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -47,6 +48,8 @@ struct Board<'p, 'a> {
     /// For each slot: how many pending slots read it.
     readers: Vec<Vec<i32>>,
     kept_bytes: usize,
+    /// The shared slots that a running job reads, with that job.
+    in_use: HashMap<SlotId, SlotId>,
     workers: usize,
     running: usize,
     fetchers: usize,
@@ -192,7 +195,7 @@ impl<'p, 'a> Board<'p, 'a> {
         }
         let to_fetch = nodes.iter().map(|_| Default::default()).collect();
         let (ready, watchers) = Default::default();
-        let (next_commit, (kept_bytes, workers, running, fetchers, paused)) =
+        let (next_commit, (kept_bytes, in_use, workers, running, fetchers, paused)) =
             (Instant::now() + pass.graph.options.commit_every, Default::default());
         let mut board = Self {
             pass,
@@ -201,6 +204,7 @@ impl<'p, 'a> Board<'p, 'a> {
             watchers,
             readers,
             kept_bytes,
+            in_use,
             workers,
             running,
             fetchers,
@@ -248,12 +252,71 @@ impl<'p, 'a> Board<'p, 'a> {
         });
     }
 
+    /// The slots that a job reads, of those inputs where that is just one with a span.
+    fn sole_inputs(&self, (node, slot): SlotId) -> impl Iterator<Item = SlotId> {
+        let nodes = &self.pass.graph.nodes;
+        let reads = nodes[node].table.inputs.iter().zip(&nodes[node].slots[slot].reads);
+        reads
+            .filter(|(input, read)| read.slots.len() == 1 && !nodes[**input].table.calendar().is_whole())
+            .map(|(input, read)| (*input, read.slots.start))
+    }
+
+    /// A job whose input another is decoding would wait for that, so it is left to follow it if there is other work.
+    fn pop_ready(&mut self) -> Option<SlotId> {
+        let mut passed = Vec::new();
+        while self
+            .ready
+            .peek()
+            .is_some_and(|first| self.sole_inputs(first.id).any(|input| self.in_use.contains_key(&input)))
+        {
+            passed.extend(self.ready.pop());
+        }
+        let next = self.ready.pop().or_else(|| (!passed.is_empty()).then(|| passed.remove(0)));
+        self.ready.extend(passed);
+        next.map(|ready| ready.id)
+    }
+
+    /// Has a job leave the columns that it decodes for the others that read them, as far as they fit.
+    fn share_inputs(&mut self, id: SlotId) {
+        let table = self.pass.graph.nodes[id.0].table;
+        for (at, input) in table.inputs.iter().enumerate() {
+            for read in self.pass.graph.nodes[id.0].slots[id.1].reads[at].slots.clone() {
+                let slot = &self.pass.graph.nodes[*input].slots[read];
+                let bytes = self.bytes_if_shared((*input, read));
+                let fits =
+                    bytes <= KEPT_BYTES_PER_SPAN && self.kept_bytes + bytes <= self.pass.graph.options.kept_bytes();
+                if self.readers[*input][read] > 1
+                    && slot.kept.is_none()
+                    && slot.shared.is_none()
+                    && !slot.is_pending()
+                    && fits
+                {
+                    self.kept_bytes += bytes;
+                    self.pass.graph.nodes[*input].slots[read].shared = Some(Arc::default());
+                }
+            }
+        }
+        let shared: Vec<_> = self
+            .sole_inputs(id)
+            .filter(|(node, slot)| self.pass.graph.nodes[*node].slots[*slot].shared.is_some())
+            .collect();
+        self.in_use.extend(shared.into_iter().map(|input| (input, id)));
+    }
+
+    fn bytes_if_shared(&self, (node, slot): SlotId) -> usize {
+        let Some(receipt) = &self.pass.graph.nodes[node].slots[slot].receipt else { return 0 };
+        let stored = receipt.bytes()
+            + receipt.pieces.iter().filter(|_| receipt.files.is_empty()).map(|piece| piece.bytes).sum::<u64>();
+        (receipt.digest.rows * 12 * receipt.shape.columns.len() as u64).max(4 * stored) as usize
+    }
+
     fn next_job(&mut self) -> Option<(SlotId, Job<'a>)> {
         while !self.is_winding_down() {
-            let (node, slot) = self.ready.pop()?.id;
+            let (node, slot) = self.pop_ready()?;
             self.to_fetch[node].1 = self.to_fetch[node].1.saturating_sub(1);
             let fetched = self.pass.graph.nodes[node].slots[slot].fetched.take();
             if !self.pass.is_suspended(node) {
+                self.share_inputs((node, slot));
                 let mut job = Job::new(&self.pass.graph, (node, slot), self.pass.ledger.run, fetched);
                 if self.readers[node][slot] > 0 && !self.pass.is_reshaped(node) {
                     job.room =
@@ -266,6 +329,7 @@ impl<'p, 'a> Board<'p, 'a> {
     }
 
     fn finish(&mut self, id: SlotId, result: Result<Staged>) {
+        self.in_use.retain(|_, job| *job != id);
         self.pass.stage(id, result);
         self.kept_bytes += self.bytes_kept_by(id);
         let mut settled = vec![id];
@@ -288,6 +352,9 @@ impl<'p, 'a> Board<'p, 'a> {
     }
 
     fn bytes_kept_by(&self, (node, slot): SlotId) -> usize {
+        if self.pass.graph.nodes[node].slots[slot].shared.is_some() {
+            return self.bytes_if_shared((node, slot));
+        }
         self.pass.graph.nodes[node].slots[slot]
             .kept
             .iter()
@@ -304,7 +371,8 @@ impl<'p, 'a> Board<'p, 'a> {
                 self.readers[*input][read] -= 1;
                 if self.readers[*input][read] == 0 {
                     self.kept_bytes = self.kept_bytes.saturating_sub(self.bytes_kept_by((*input, read)));
-                    self.pass.graph.nodes[*input].slots[read].kept = None;
+                    let slot = &mut self.pass.graph.nodes[*input].slots[read];
+                    (slot.kept, slot.shared) = (None, None);
                 }
             }
         }

@@ -23,6 +23,7 @@ use parquet::file::reader::ChunkReader;
 
 use crate::error::{Error, Result, cannot_spill};
 use crate::store::Blob;
+use crate::values::append_text;
 
 pub(super) struct Spill {
     file: Arc<File>,
@@ -163,16 +164,7 @@ fn plain_texts(parts: &[&dyn Array]) -> Result<Option<ArrayRef>, ArrowError> {
     }
     let mut bytes = Vec::with_capacity(total + 12);
     for texts in parts.iter().map(|part| part.as_string_view()) {
-        for (row, view) in texts.views().iter().enumerate() {
-            let length = *view as u32 as usize;
-            if length > 12 {
-                bytes.extend_from_slice(texts.value(row).as_bytes());
-            } else {
-                // A copy of fixed size and a cut is quicker than a copy of the text's own size.
-                bytes.extend_from_slice(&view.to_le_bytes()[4..]);
-                bytes.truncate(bytes.len() + length - 12);
-            }
-        }
+        (0..texts.len()).for_each(|row| append_text(texts, row, &mut bytes));
     }
     Ok(Some(Arc::new(StringArray::try_new(OffsetBuffer::from_lengths(lengths()), bytes.into(), joined_nulls(parts))?)))
 }

@@ -16,6 +16,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum;
 
 use super::maps::lower;
+use super::products::quicken;
 
 /// Runs after type coercion, so both sides of an operator have one type.
 #[derive(Debug)]
@@ -28,7 +29,10 @@ impl AnalyzerRule for Exact {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite = |expr: Expr, schema: &DFSchema| {
-            checked(&expr, schema).or_else(|| lower(&expr, schema)).map_or(Transformed::no(expr), Transformed::yes)
+            checked(&expr, schema)
+                .or_else(|| quicken(&expr, schema))
+                .or_else(|| lower(&expr, schema))
+                .map_or(Transformed::no(expr), Transformed::yes)
         };
         plan.transform_up_with_subqueries(|plan| rewrite_expressions(plan, rewrite)).data()
     }

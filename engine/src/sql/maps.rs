@@ -242,6 +242,9 @@ struct Mapped {
     signature: Signature,
 }
 
+/// So many rows at a time are tried with the last answer.
+const RUN: usize = 256;
+
 impl ScalarUDFImpl for Mapped {
     fn name(&self) -> &str {
         &self.name
@@ -264,11 +267,17 @@ impl ScalarUDFImpl for Mapped {
         for map in &self.maps {
             // Neighbouring rows are close in time, so the last answer usually serves.
             let (mut value, mut around) = (0, Span::EMPTY);
-            for at in &mut values {
-                if !around.contains(*at) {
-                    (value, around) = map.value(bounded(*at));
+            for run in values.chunks_mut(RUN) {
+                if around.contains_all(run) {
+                    run.fill(value);
+                    continue;
                 }
-                *at = value;
+                for at in run {
+                    if !around.contains(*at) {
+                        (value, around) = map.value(bounded(*at));
+                    }
+                    *at = value;
+                }
             }
         }
         let values = Int64Array::new(values.into(), array.nulls().cloned());

@@ -3,11 +3,13 @@
 mod aggregates;
 mod dialect;
 mod exact;
+mod grouping;
 mod interactive;
 mod lineage;
 mod maps;
 mod model;
 mod operands;
+mod products;
 mod proof;
 mod prune;
 mod query;

@@ -19,12 +19,15 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::scan::{Feeds, InputTable};
-use super::{Parsed, dialect, refusals, spill, using};
+use super::{Parsed, dialect, grouping, refusals, spill, using};
 use crate::budget::Share;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stop::Stop;
 use crate::table::Feed;
 use crate::time::Zone;
+
+/// Generously, what a grouping takes for each row of its input.
+const BYTES_PER_GROUP: u64 = 200;
 
 /// Some tables, and the zone in which SQL over them runs.
 pub(crate) struct Session {
@@ -44,11 +47,14 @@ pub(crate) struct Query {
 
 type Physical = Arc<dyn ExecutionPlan>;
 
+/// A query that runs out of memory starts again with the next of these.
 #[derive(Clone, Copy, PartialEq)]
-enum Joins {
-    Hash,
-    /// Slower, but they spill.
-    Merge,
+enum Operators {
+    Quickest,
+    /// Groupings that spill.
+    Stock,
+    /// Joins that spill, too.
+    Merging,
 }
 
 impl Session {
@@ -128,31 +134,40 @@ impl Query {
     /// Starts the query over one feed for each of the session's inputs.
     pub fn run(self: &Arc<Self>, feeds: Vec<Feed>, share: Share) -> Result<Running> {
         let feeds = Arc::new(Feeds(feeds));
-        let (stream, reusable) = self.start(&feeds, share, Joins::Hash)?;
-        Ok(Running { query: self.clone(), stream, reusable, fallback: Some((feeds, share)), stop: Stop::current() })
+        let (stream, reusable) = self.start(&feeds, share, Operators::Quickest)?;
+        Ok(Running {
+            query: self.clone(),
+            stream,
+            reusable,
+            fallback: Some((feeds, share, Operators::Stock)),
+            stop: Stop::current(),
+        })
     }
 
     /// Also returns the plan, if other jobs may use it afterwards.
-    fn start(&self, feeds: &Arc<Feeds>, share: Share, joins: Joins) -> Result<(Streamed, Option<Physical>)> {
+    fn start(&self, feeds: &Arc<Feeds>, share: Share, operators: Operators) -> Result<(Streamed, Option<Physical>)> {
         let state = &self.session.state;
         let mut config = state.config().clone().with_extension(feeds.clone());
         let sorting = &mut config.options_mut().execution.sort_spill_reservation_bytes;
         *sorting = (*sorting).min(share.query_bytes() / share.cores / 16);
         let runtime = runtime(share.cores)?;
-        let physical =
-            |state: &SessionState| runtime.block_on(state.query_planner().create_physical_plan(&self.optimised, state));
-        let (plan, config, is_reusable) = match (&self.spare, joins) {
-            (Some(spare), Joins::Hash) if share.cores == 1 => {
+        let is_small = feeds.0.iter().map(Feed::rows).sum::<u64>() * BYTES_PER_GROUP < share.query_bytes() as u64;
+        let physical = |state: &SessionState, is_small| {
+            let plan = runtime.block_on(state.query_planner().create_physical_plan(&self.optimised, state))?;
+            if operators == Operators::Quickest { grouping::substitute(plan, is_small) } else { Ok(plan) }
+        };
+        let (plan, config, is_reusable) = match (&self.spare, operators) {
+            (Some(spare), Operators::Quickest) if share.cores == 1 => {
                 let used = spare.lock().pop();
-                (used.map_or_else(|| physical(state), reset_plan_states)?, config, true)
+                (used.map_or_else(|| physical(state, false), reset_plan_states)?, config, true)
             }
             _ => {
                 let mut state = state.clone();
                 // DataFusion plans a merge join only among several partitions.
                 *state.config_mut() =
-                    config.with_target_partitions(share.cores.max(1 + usize::from(joins == Joins::Merge)));
-                state.config_mut().options_mut().optimizer.prefer_hash_join = joins == Joins::Hash;
-                (physical(&state)?, state.config().clone(), false)
+                    config.with_target_partitions(share.cores.max(1 + usize::from(operators == Operators::Merging)));
+                state.config_mut().options_mut().optimizer.prefer_hash_join = operators != Operators::Merging;
+                (physical(&state, is_small)?, state.config().clone(), false)
             }
         };
         let (a, b, c, d) = Default::default();
@@ -166,6 +181,7 @@ impl Query {
     pub(super) fn try_planning(&self) -> Result<()> {
         let state = &self.session.state;
         let plan = runtime(1)?.block_on(state.query_planner().create_physical_plan(&self.optimised, state))?;
+        let plan = grouping::substitute(plan, false)?;
         self.spare.iter().for_each(|spare| spare.lock().push(plan.clone()));
         Ok(())
     }
@@ -191,8 +207,8 @@ pub(crate) struct Running {
     query: Arc<Query>,
     stream: Streamed,
     reusable: Option<Physical>,
-    /// What it takes to start again with merge joins, until the first rows are out.
-    fallback: Option<(Arc<Feeds>, Share)>,
+    /// What it takes to start again, until the first rows are out.
+    fallback: Option<(Arc<Feeds>, Share, Operators)>,
     pub(super) stop: Stop,
 }
 
@@ -201,8 +217,9 @@ impl Running {
         let Streamed { stream, runtime } = &mut self.stream;
         let next = runtime.block_on(self.stop.or_else(stream.next()))?.transpose().map_err(Error::from);
         match (next, self.fallback.take()) {
-            (Err(error), Some((feeds, share))) if error.kind() == ErrorKind::Memory => {
-                (self.stream, self.reusable) = self.query.start(&feeds, share, Joins::Merge)?;
+            (Err(error), Some((feeds, share, operators))) if error.kind() == ErrorKind::Memory => {
+                (self.stream, self.reusable) = self.query.start(&feeds, share, operators)?;
+                self.fallback = (operators == Operators::Stock).then_some((feeds, share, Operators::Merging));
                 self.advance()
             }
             (next, _) => next,

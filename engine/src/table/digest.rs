@@ -16,6 +16,7 @@ use arrow::datatypes::{
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
+use crate::simd::vectorised;
 use crate::values::{Column, Type};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -103,7 +104,11 @@ fn add_each(array: &dyn Array, rows: &mut [Lanes], hashes: impl Iterator<Item = 
 }
 
 fn add_primitives<T: ArrowPrimitiveType>(array: &ArrayRef, rows: &mut [Lanes], hash: impl Fn(T::Native) -> Lanes) {
-    add_each(array, rows, array.as_primitive::<T>().values().iter().map(|value| hash(*value)));
+    let values = array.as_primitive::<T>().values();
+    vectorised(
+        #[inline(always)]
+        || add_each(array, rows, values.iter().map(|value| hash(*value))),
+    );
 }
 
 fn add_values(ty: &Type, array: &ArrayRef, key: Lanes, rows: &mut [Lanes]) {

@@ -17,7 +17,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::ChunkReader;
 
 use super::checksum::Checked;
-use super::{DataFile, Lake, PARTITION_KEY, Receipt};
+use super::{DataFile, Lake, PARTITION_KEY, Receipt, Shared};
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::Layout;
 use crate::store::Store;
@@ -44,6 +44,7 @@ pub(crate) struct Feed {
 pub(crate) struct Part {
     pub receipt: Arc<Receipt>,
     pub kept: Option<Arc<[RecordBatch]>>,
+    pub shared: Option<Arc<Shared>>,
 }
 
 /// A share of a feed that can be read by itself.
@@ -84,10 +85,14 @@ impl Feed {
         // Nothing has checked that a lake's rows are in their spans.
         let time = self.layout.time.clone().filter(|_| self.lake.is_some() || !self.range.covers(span));
         let names: Vec<_> = schema.fields().iter().map(|field| field.name()).chain(&time).collect();
-        let batches = match (&self.lake, &part.kept) {
-            (Some(lake), _) => lake.read(&part.receipt.pieces[slice.index], &names),
-            (_, Some(kept)) => Ok(Box::new(std::iter::once(Ok(kept[slice.index].clone()))) as Batches),
-            _ => self.open(&part.receipt.files[slice.index], part.receipt.span, &names),
+        let decode = |names: &[&String]| match &self.lake {
+            Some(lake) => lake.read(&part.receipt.pieces[slice.index], names),
+            None => self.open(&part.receipt.files[slice.index], span, names),
+        };
+        let batches = match (part.kept.as_ref().filter(|_| self.lake.is_none()), &part.shared) {
+            (Some(kept), _) => Ok(Box::new(std::iter::once(Ok(kept[slice.index].clone()))) as Batches),
+            (None, Some(shared)) => shared.read(slice.index, &names, decode),
+            (None, None) => decode(&names),
         };
         let strict = self
             .lake
@@ -97,8 +102,10 @@ impl Feed {
         let (schema, range) = (schema.clone(), self.range.intersect(span));
         Box::new(batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))).map(move |batch| {
             let mut batch = batch?;
-            if let Some(time) = time.as_ref().and_then(|time| column_named(&batch, time)) {
-                let instants = instants(time, &calendar)?;
+            if let Some(time) = time.as_ref().and_then(|time| column_named(&batch, time))
+                && let instants = instants(time, &calendar)?
+                && (time.null_count() > 0 || !range.contains_all(&instants))
+            {
                 let within = |range: Span| {
                     BooleanArray::new(
                         BooleanBuffer::collect_bool(instants.len(), |row| range.contains(instants[row])),
@@ -215,6 +222,6 @@ pub(crate) fn instants(time: &ArrayRef, calendar: &Calendar) -> Result<ScalarBuf
 
 impl Part {
     pub fn stored(receipt: Arc<Receipt>) -> Self {
-        Self { receipt, kept: None }
+        Self { receipt, kept: None, shared: None }
     }
 }

@@ -42,6 +42,15 @@ impl Span {
         self.start <= instant && instant < self.end
     }
 
+    /// Quick, and sure only when it says yes: it may fail for times that are thousands of centuries apart.
+    pub(crate) fn contains_all(self, instants: &[i64]) -> bool {
+        let (first, last) = (self.start.max(-FARTHEST / 2), self.end.min(FARTHEST / 2).saturating_sub(1));
+        crate::simd::vectorised(|| {
+            instants.iter().fold(0, |signs, at| signs | at.wrapping_sub(first) | last.wrapping_sub(*at))
+        }) >= 0
+            && first <= last
+    }
+
     pub fn covers(self, other: Self) -> bool {
         other.is_empty() || (self.start <= other.start && other.end <= self.end)
     }

@@ -37,6 +37,10 @@ impl Zone {
         &self.name
     }
 
+    pub(crate) fn is_utc(&self) -> bool {
+        self.rules.is_none()
+    }
+
     /// The name for Arrow's timestamp type, whose kernels are quickest with a fixed offset.
     pub(crate) fn arrow_name(&self) -> Arc<str> {
         if self.rules.is_some() { self.name.clone() } else { "+00:00".into() }

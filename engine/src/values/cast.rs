@@ -25,7 +25,12 @@ pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> 
         // Arrow's arithmetic lets a value outgrow the precision that its type states.
         let limit = 10_u128.pow((*precision).into());
         let fits = |value: Option<i128>| value.is_none_or(|value| value.unsigned_abs() < limit);
-        if let Some(row) = array.as_primitive::<Decimal128Type>().iter().position(|value| !fits(value)) {
+        let decimals = array.as_primitive::<Decimal128Type>();
+        // No value is further from zero than all their bits together, which is far quicker to find.
+        let reach = decimals.values().iter().fold(0, |bits, digits| bits | (digits ^ (digits >> 127)));
+        if let Some(row) =
+            (!fits(Some(reach.saturating_add(1)))).then(|| decimals.iter().position(|value| !fits(value))).flatten()
+        {
             let digits = array.as_primitive::<Decimal128Type>().value(row);
             return Err(Misfit { row, error: Error::data(format!("the digits {digits} overflow {ty}")) });
         }
@@ -46,8 +51,12 @@ pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> 
             let micros =
                 if *unit == TimeUnit::Microsecond { array.clone() } else { round_trip(array, &in_micros, misfit)? };
             let micros = micros.as_primitive::<TimestampMicrosecondType>();
-            let placed = |wall: i64| if zone.is_some() { wall } else { spelling.zone.reach(wall) };
-            Ok(Arc::new(micros.unary::<_, TimestampMicrosecondType>(placed).with_data_type(target)))
+            if zone.is_some() || spelling.zone.is_utc() {
+                return Ok(Arc::new(micros.clone().with_data_type(target)));
+            }
+            Ok(Arc::new(
+                micros.unary::<_, TimestampMicrosecondType>(|wall| spelling.zone.reach(wall)).with_data_type(target),
+            ))
         }
         (DataType::Date32, _, Type::Timestamp) => {
             let midnight = |days: i32| spelling.zone.reach(i64::from(days.clamp(-70_000_000, 70_000_000)) * DAY);

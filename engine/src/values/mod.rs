@@ -6,6 +6,7 @@
 
 mod cast;
 mod cells;
+mod codes;
 mod convert;
 mod datetime;
 mod evidence;
@@ -15,6 +16,7 @@ mod types;
 
 pub(crate) use cast::{cast_exactly, in_zone};
 pub use cells::{Cell, CellKind, Cells};
+pub(crate) use codes::{TextCodes, append_text};
 pub(crate) use convert::{Misfit, Spelling, convert, examine};
 pub use datetime::{looks_like_time, parse_instant};
 pub(crate) use evidence::{Evidence, grow};

@@ -24,8 +24,8 @@ const PAGE: (usize, usize) = (8 << 10, 256 << 10);
 enum Values {
     /// Deltas pack these about as well as a compressor does, and several times faster.
     Integers(Vec<i64>),
-    /// Decimals of more than 18 digits, as the bytes of their page.
-    Wide(Vec<u8>),
+    /// Decimals of more than 18 digits, whose leading bytes seldom change from one to the next.
+    Wide(Vec<i128>),
     Texts(Texts),
 }
 
@@ -77,7 +77,7 @@ impl Chunk {
             None => self.valid.append_n(array.len(), true),
             Some(valid) => self.valid.append_buffer(valid.inner()),
         }
-        let mut pending = 0;
+        let mut is_full = false;
         match (&mut self.values, array.data_type()) {
             (Values::Integers(out), DataType::Int8) => each_valid::<Int8Type, _>(array, out, i64::from),
             (Values::Integers(out), DataType::Int16) => each_valid::<Int16Type, _>(array, out, i64::from),
@@ -88,22 +88,13 @@ impl Chunk {
                 each_valid::<Decimal128Type, _>(array, out, |digits| digits as i64)
             }
             (Values::Integers(out), _) => each_valid::<TimestampMicrosecondType, _>(array, out, |value| value),
-            (Values::Wide(out), _) => {
-                let (mut wide, width) = (Vec::<[u8; 16]>::new(), self.column.type_length() as usize);
-                each_valid::<Decimal128Type, _>(array, &mut wide, |digits| {
-                    (digits << (8 * (16 - width))).to_be_bytes()
-                });
-                for bytes in wide {
-                    out.extend_from_slice(&bytes);
-                    out.truncate(out.len() + width - 16);
-                }
-            }
+            (Values::Wide(out), _) => each_valid::<Decimal128Type, _>(array, out, |digits| digits),
             (Values::Texts(texts), _) => {
                 texts.push(array.as_string_view());
-                pending = texts.pending();
+                is_full = texts.is_full(PAGE.1);
             }
         }
-        if self.valid.len() >= PAGE.0 || pending >= PAGE.1 { self.end_page() } else { Ok(()) }
+        if self.valid.len() >= PAGE.0 || is_full { self.end_page() } else { Ok(()) }
     }
 
     fn end_page(&mut self) -> Result<()> {
@@ -119,20 +110,22 @@ impl Chunk {
         page[..4].copy_from_slice(&levels.to_le_bytes());
         let encoding = match &mut self.values {
             Values::Integers(values) => {
-                let (low, high) = self.bounds.unwrap_or((i64::MAX, i64::MIN));
-                let bounds = values.iter().fold((low, high), |(low, high), value| (low.min(*value), high.max(*value)));
-                self.bounds = Some(bounds).filter(|(low, high)| low <= high);
-                if self.column.physical_type() == Physical::INT32 {
-                    pack::deltas::<true>(values, &mut page)
+                let encode = if self.column.physical_type() == Physical::INT32 {
+                    pack::deltas::<true>
                 } else {
-                    pack::deltas::<false>(values, &mut page)
-                }
+                    pack::deltas::<false>
+                };
+                self.bounds = encode(values, &mut page)
+                    .into_iter()
+                    .chain(self.bounds)
+                    .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
                 values.clear();
                 Encoding::DELTA_BINARY_PACKED
             }
-            Values::Wide(bytes) => {
-                page.append(bytes);
-                Encoding::PLAIN
+            Values::Wide(values) => {
+                pack::prefixed(values, self.column.type_length() as usize, &mut page);
+                values.clear();
+                Encoding::DELTA_BYTE_ARRAY
             }
             Values::Texts(texts) => texts.encode(&mut page),
         };
@@ -148,7 +141,7 @@ impl Chunk {
     }
 
     fn compression(&self) -> Compression {
-        if matches!(self.values, Values::Integers(_)) { Compression::UNCOMPRESSED } else { Compression::SNAPPY }
+        if matches!(self.values, Values::Texts(_)) { Compression::SNAPPY } else { Compression::UNCOMPRESSED }
     }
 
     fn append(&mut self, mut bytes: Vec<u8>, page: impl FnOnce(Bytes) -> Page) -> Result<()> {
@@ -169,8 +162,10 @@ impl Chunk {
             self.end_page()?;
         }
         let mut start = 0;
-        if let Values::Texts(Texts { entries: (page, entries @ 1..), .. }) = &mut self.values {
-            let (page, num_values, data) = (std::mem::take(page), *entries as u32, std::mem::take(&mut self.pages));
+        if let Values::Texts(texts) = &mut self.values
+            && let Some((page, num_values)) = texts.take_dictionary()
+        {
+            let data = std::mem::take(&mut self.pages);
             self.append(page, |buf| Page::DictionaryPage {
                 buf,
                 num_values,

@@ -1,5 +1,7 @@
 //! Parquet's encodings of integers: bit packing, and `DELTA_BINARY_PACKED`.
 
+use crate::simd::vectorised;
+
 const MINIBLOCK: usize = 32;
 const BLOCK: usize = 4 * MINIBLOCK;
 
@@ -28,7 +30,9 @@ fn pack_at<const WIDTH: usize>(values: &[u64; MINIBLOCK], out: &mut Vec<u8>) {
         )*};
     }
     place!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
-    out.extend_from_slice(&words.map(u64::to_le_bytes).as_flattened()[..4 * WIDTH]);
+    out.reserve(4 * WIDTH + 4);
+    words[..WIDTH.div_ceil(2)].iter().for_each(|word| out.extend_from_slice(&word.to_le_bytes()));
+    out.truncate(out.len() - 4 * (WIDTH % 2));
 }
 
 fn pack(width: u32, values: &[u64; MINIBLOCK], out: &mut Vec<u8>) {
@@ -62,23 +66,65 @@ pub(super) fn indices(values: &[u32], entries: usize, out: &mut Vec<u8>) {
     out.truncate(end);
 }
 
-/// If `NARROW`, the values have 32 bits, and their differences wrap as such.
-pub(super) fn deltas<const NARROW: bool>(values: &[i64], out: &mut Vec<u8>) {
+/// If `NARROW`, the values have 32 bits, and their differences wrap as such. Returns the least and the greatest value.
+pub(super) fn deltas<const NARROW: bool>(values: &[i64], out: &mut Vec<u8>) -> Option<(i64, i64)> {
     [BLOCK, BLOCK / MINIBLOCK, values.len()].into_iter().for_each(|count| varint(out, count as u64));
     zigzag(out, values.first().copied().unwrap_or(0));
+    let (mut bounds, mut block) = values.first().map(|first| ((*first, *first), [0; BLOCK]))?;
     for start in (1..values.len()).step_by(BLOCK) {
-        let (mut block, count) = ([0_i64; BLOCK], BLOCK.min(values.len() - start));
-        for ((delta, value), previous) in block.iter_mut().zip(&values[start..]).zip(&values[start - 1..]) {
-            *delta = if NARROW { (value.wrapping_sub(*previous) as i32).into() } else { value.wrapping_sub(*previous) };
-        }
-        let least = block[..count].iter().fold(i64::MAX, |least, delta| least.min(*delta));
-        block[count..].fill(least);
+        let run = &values[start - 1..values.len().min(start + BLOCK)];
+        let (least, widths) = vectorised(
+            #[inline(always)]
+            || differences::<NARROW>(run, &mut block, &mut bounds),
+        );
         zigzag(out, least);
-        let block = block.map(|delta| delta.wrapping_sub(least) as u64);
-        let miniblocks = block.as_chunks::<MINIBLOCK>().0;
-        let widths =
-            [0, 1, 2, 3].map(|at| 64 - miniblocks[at].iter().fold(0, |bits, value| bits | value).leading_zeros());
         out.extend(widths.map(|width| width as u8));
-        miniblocks.iter().zip(widths).for_each(|(miniblock, width)| pack(width, miniblock, out));
+        block.as_chunks().0.iter().zip(widths).for_each(|(miniblock, width)| pack(width, miniblock, out));
+    }
+    Some(bounds)
+}
+
+/// Fills a block with the differences within a run, above the least. Returns that, and each miniblock's width.
+#[inline(always)]
+fn differences<const NARROW: bool>(
+    run: &[i64],
+    block: &mut [u64; BLOCK],
+    (low, high): &mut (i64, i64),
+) -> (i64, [u32; 4]) {
+    if run.iter().fold(0, |bits, value| bits | (value ^ run[0])) == 0 {
+        return (0, [0; 4]);
+    }
+    let mut least = i64::MAX;
+    for ((slot, value), previous) in block.iter_mut().zip(&run[1..]).zip(run) {
+        let delta = if NARROW { (value.wrapping_sub(*previous) as i32).into() } else { value.wrapping_sub(*previous) };
+        (*slot, least, *low, *high) = (delta as u64, least.min(delta), (*low).min(*value), (*high).max(*value));
+    }
+    block[run.len() - 1..].fill(least as u64);
+    let mut widths = [0; 4];
+    for (miniblock, width) in block.as_chunks_mut::<MINIBLOCK>().0.iter_mut().zip(&mut widths) {
+        miniblock.iter_mut().for_each(|delta| *delta = delta.wrapping_sub(least as u64));
+        *width = 64 - miniblock.iter().fold(0, |bits, delta| bits | delta).leading_zeros();
+    }
+    (least, widths)
+}
+
+/// `DELTA_BYTE_ARRAY` of big-endian numbers of `width` bytes. Leading bytes that all have in common are written once.
+pub(super) fn prefixed(values: &[i128], width: usize, out: &mut Vec<u8>) {
+    let differing = values.iter().fold(0, |bits, value| bits | (value ^ values[0]));
+    // Where signs are mixed, each value shares what it can with the one before.
+    let own = |bits: i128| (16 - bits.leading_zeros() as usize / 8).min(width);
+    let mut lengths = vec![own(differing) as i64; values.len()];
+    if differing < 0 {
+        lengths[1..]
+            .iter_mut()
+            .zip(values.windows(2))
+            .for_each(|(length, pair)| *length = own(pair[0] ^ pair[1]) as i64);
+    }
+    lengths.iter_mut().take(1).for_each(|first| *first = width as i64);
+    deltas::<true>(&lengths.iter().map(|length| width as i64 - length).collect::<Vec<_>>(), out);
+    deltas::<true>(&lengths, out);
+    for (value, length) in values.iter().zip(lengths) {
+        out.extend_from_slice(&value.wrapping_shl(8 * (16 - length as u32)).to_be_bytes());
+        out.truncate(out.len() + length as usize - 16);
     }
 }

@@ -1,23 +1,20 @@
 //! The values of a column of text: places in a dictionary while that stays small, and else lengths and bytes.
 
 use arrow::array::{Array, StringViewArray};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use parquet::basic::Encoding;
 
 use super::pack;
+use crate::values::{TextCodes, append_text};
 
 const SAMPLE: usize = 256;
-const DICTIONARY_BYTES: usize = 1 << 20;
-const RECENT_BITS: u32 = 10;
+const DICTIONARY_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct Texts {
-    /// The dictionary's page, and its entries.
-    pub entries: (Vec<u8>, usize),
-    /// `None` once values are no longer looked up.
-    places: Option<HashMap<Box<[u8]>, u32>>,
-    /// The places of short texts, by a hash of their views.
-    recent: Vec<(u128, u32)>,
+    codes: TextCodes,
+    /// Whether values still go to the dictionary.
+    is_coded: bool,
     indices: Vec<u32>,
     lengths: Vec<i64>,
     bytes: Vec<u8>,
@@ -27,16 +24,22 @@ impl Texts {
     /// There is no dictionary if a sample has so few repeats that one would not pay.
     pub fn new(first: &StringViewArray) -> Self {
         let sample: Vec<&str> = first.iter().flatten().take(SAMPLE).collect();
-        if sample.iter().collect::<HashSet<_>>().len() * 100 > sample.len() * 97 {
-            return Self::default();
-        }
-        Self { places: Some(HashMap::default()), recent: vec![(u128::MAX, 0); 1 << RECENT_BITS], ..Self::default() }
+        Self { is_coded: sample.iter().collect::<HashSet<_>>().len() * 100 <= sample.len() * 97, ..Self::default() }
     }
 
-    /// The bytes that wait for their page.
-    pub fn pending(&self) -> usize {
-        self.bytes.len()
-            + if self.places.is_some() && self.entries.0.len() > DICTIONARY_BYTES { usize::MAX / 2 } else { 0 }
+    /// Whether the values that wait must go into a page now.
+    pub fn is_full(&self, page_bytes: usize) -> bool {
+        self.bytes.len() >= page_bytes || (self.is_coded && self.codes.bytes() > DICTIONARY_BYTES)
+    }
+
+    /// The dictionary's page and its number of entries, if any value is in one.
+    pub fn take_dictionary(&mut self) -> Option<(Vec<u8>, u32)> {
+        let (entries, mut page) = (std::mem::take(&mut self.codes).into_array(), Vec::new());
+        entries
+            .iter()
+            .flatten()
+            .for_each(|text| page.extend((text.len() as u32).to_le_bytes().iter().chain(text.as_bytes())));
+        (!entries.is_empty()).then_some((page, entries.len() as u32))
     }
 
     pub fn push(&mut self, array: &StringViewArray) {
@@ -47,50 +50,27 @@ impl Texts {
     }
 
     fn push_rows(&mut self, array: &StringViewArray, rows: impl Iterator<Item = usize>) {
-        let Self { entries, places, recent, indices, lengths, bytes } = self;
-        let views = &array.views()[..];
-        let Some(places) = places else {
-            return rows.for_each(|row| {
-                let length = views[row] as u32 as usize;
-                lengths.push(length as i64);
-                if length > 12 {
-                    return bytes.extend_from_slice(array.value(row).as_bytes());
-                }
-                // A copy of fixed size and a cut is quicker than a copy of the text's own size.
-                bytes.extend_from_slice(&views[row].to_le_bytes()[4..]);
-                bytes.truncate(bytes.len() + length - 12);
-            });
-        };
-        let mut place_of = |text: &[u8]| {
-            places.get(text).copied().unwrap_or_else(|| {
-                entries.0.extend((text.len() as u32).to_le_bytes().iter().chain(text));
-                entries.1 += 1;
-                *places.entry(text.into()).or_insert(entries.1 as u32 - 1)
-            })
-        };
-        indices.extend(rows.map(|row| {
-            let view = views[row];
-            let hash = (view as u64 ^ ((view >> 64) as u64).rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let slot = &mut recent[(hash >> (64 - RECENT_BITS)) as usize];
-            if slot.0 != view {
-                // The view of a longer text says only where it lies.
-                *slot = (if view as u32 > 12 { u128::MAX } else { view }, place_of(array.value(row).as_bytes()));
-            }
-            slot.1
-        }));
+        let (Self { codes, indices, lengths, bytes, is_coded }, views) = (self, &array.views()[..]);
+        if *is_coded {
+            return indices.extend(rows.map(|row| codes.code(array, row, views[row])));
+        }
+        for row in rows {
+            lengths.push((views[row] as u32).into());
+            append_text(array, row, bytes);
+        }
     }
 
     /// Moves the values that wait into a page.
     pub fn encode(&mut self, out: &mut Vec<u8>) -> Encoding {
-        if self.places.is_none() || self.indices.is_empty() {
+        if !self.is_coded || self.indices.is_empty() {
             pack::deltas::<true>(&self.lengths, out);
             out.append(&mut self.bytes);
             self.lengths.clear();
             return Encoding::DELTA_LENGTH_BYTE_ARRAY;
         }
-        pack::indices(&self.indices, self.entries.1, out);
+        pack::indices(&self.indices, self.codes.len(), out);
         self.indices.clear();
-        self.places.take_if(|_| self.entries.0.len() > DICTIONARY_BYTES);
+        self.is_coded = self.codes.bytes() <= DICTIONARY_BYTES;
         Encoding::RLE_DICTIONARY
     }
 }
