@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from deltalake import DeltaTable
-from orders import timed
+from timing import timed
 
 
 def main() -> None:

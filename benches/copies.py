@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 
 import duckdb
 from deltalake import DeltaTable
-from orders import timed
+from timing import timed
 
 sys.path.append(str(Path(__file__).parents[1] / "testdata" / "servers"))
 from databases import connect, database

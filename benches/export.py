@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 import duckdb
-from orders import timed, write_shuffled_csv
+from orders import write_shuffled_csv
+from timing import timed
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "testdata" / "servers"))
 from databases import connect, database

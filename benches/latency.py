@@ -13,7 +13,8 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import obstore
-from orders import DAYS, timed
+from orders import DAYS
+from timing import timed
 
 sys.path.append(str(Path(__file__).parents[1] / "testdata" / "servers"))
 from stores import BUCKET, HOST, Proxy, store

@@ -3,13 +3,13 @@
 Usage: python benches/memory.py SPANWISE_BINARY [GIGABYTES]
 """
 
-import multiprocessing
 import sys
 import tempfile
 from pathlib import Path
 
 import duckdb
-from orders import timed, write_shuffled_csv
+from orders import write_shuffled_csv
+from timing import timed
 
 GROUPING = "SELECT order_id % 50000000 AS id, count(*) AS n, sum(quantity * price) AS spent FROM lines GROUP BY 1"
 PROJECT = f"""[sources.lines]
@@ -29,9 +29,7 @@ def main() -> None:
     rows = int(float(sys.argv[2] if sys.argv[2:] else 8) * 1e9 / 73)
     with tempfile.TemporaryDirectory() as scratch:
         project, day = Path(scratch), Path(scratch, "2015-01-01.csv")
-        writer = multiprocessing.Process(target=write_shuffled_csv, args=(day, rows, 1))
-        writer.start()
-        writer.join()
+        write_shuffled_csv(day, rows, 1)
         (project / "spanwise.toml").write_text(PROJECT)
         print(f"{day.stat().st_size / 1e9:.1f} GB of CSV")
         for table in ("lines", "groups"):

@@ -1,10 +1,5 @@
-"""Seeded orders for the benchmarks, and a timer for whole processes."""
+"""Seeded orders for the benchmarks."""
 
-import os
-import subprocess
-import sys
-import time
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import duckdb
@@ -22,15 +17,3 @@ def write_shuffled_csv(path: Path, rows: int, days: int = DAYS) -> None:
         ['US', 'GB', 'DE', 'FR', 'JP', 'BR'][(1 + hash(i, 6) % 6)::INT] AS country,
         CASE WHEN hash(i, 7) % 5 = 0 THEN 'gift, note ' || hex(hash(i, 8)) END AS note
         FROM range({rows}) t(i)) TO '{path}'""")
-
-
-def timed(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> tuple[float, float]:
-    """Wall seconds and peak resident MB."""
-    os.sync()
-    began = time.perf_counter()
-    process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{command[0]} failed with status {process.returncode}")
-    return time.perf_counter() - began, usage.ru_maxrss / 1000

@@ -3,14 +3,14 @@
 Usage: python benches/split.py SPANWISE_BINARY [GIGABYTES] [PEER...]
 """
 
-import multiprocessing
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import duckdb
-from orders import timed, write_shuffled_csv
+from orders import write_shuffled_csv
+from timing import timed
 
 PROJECT = """[sources.lines]
 type = "files"
@@ -38,10 +38,7 @@ def main() -> None:
     rows = int(float(sys.argv[2] if sys.argv[2:] else 10) * 1e9 / 73)
     with tempfile.TemporaryDirectory() as scratch:
         project = Path(scratch)
-        # In a process of its own, because children report their parent's peak memory if it is higher.
-        writer = multiprocessing.Process(target=write_shuffled_csv, args=(project / "lines.csv", rows))
-        writer.start()
-        writer.join()
+        write_shuffled_csv(project / "lines.csv", rows)
         (project / "spanwise.toml").write_text(PROJECT)
         ours, peak = timed([sys.argv[1], "-C", project, "run", "--memory", "1GB"])
         print(
