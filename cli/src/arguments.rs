@@ -1,3 +1,4 @@
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -47,6 +48,11 @@ pub enum Command {
     Verify(Selection),
     /// Keep a model's built spans although its definition changed
     Accept(commands::accept::Arguments),
+    /// Run the project as spans close, with a job API and a web page
+    Serve(commands::serve::Arguments),
+    /// Start a process of a cluster
+    #[command(subcommand)]
+    Cluster(commands::cluster::Role),
 }
 
 #[derive(Args, Clone)]
@@ -64,6 +70,12 @@ pub struct Global {
     /// How much memory to use, such as 512MB [default: three quarters of the machine's or its cgroup's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     pub memory: Option<usize>,
+    /// Run jobs and queries through the scheduler at this address
+    #[arg(long, global = true, value_name = "URL")]
+    pub cluster: Option<String>,
+    /// Print lines of progress although standard error is no terminal
+    #[arg(long, global = true)]
+    pub progress: bool,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -106,14 +118,26 @@ impl From<Selection> for Request {
 impl Global {
     pub fn open(&self) -> Result<(Project, Options)> {
         let project = Project::open(&self.dir, &spanwise_connectors::all())?;
-        let mut options = Options::default();
+        let mut options = self.resources();
         if let Some(now) = &self.now {
             options.now = parse_time("--now", now, &project)?;
         }
-        options.jobs = self.jobs.and_then(|jobs| NonZeroUsize::new(jobs.into())).unwrap_or(options.jobs);
-        options.memory = self.memory.unwrap_or(options.memory);
+        options.cluster = self.cluster.as_deref().map(commands::cluster::connect).transpose()?;
         Ok((project, options))
     }
+
+    pub fn resources(&self) -> Options {
+        let default = Options::default();
+        let jobs = self.jobs.and_then(|jobs| NonZeroUsize::new(jobs.into())).unwrap_or(default.jobs);
+        Options { jobs, memory: self.memory.unwrap_or(default.memory), ..default }
+    }
+}
+
+pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.to_socket_addrs()
+        .ok()
+        .and_then(|mut found| found.next())
+        .ok_or("expected a host and a port, such as 127.0.0.1:8787")
 }
 
 pub fn parse_time(option: &str, text: &str, project: &Project) -> Result<i64> {

@@ -47,6 +47,8 @@ fn dispatch(Arguments { global, command }: Arguments) -> Result<Succeeded> {
         Command::Rollback(arguments) => commands::rollback::run(&global, &arguments),
         Command::Vacuum(arguments) => commands::vacuum::run(&global, &arguments),
         Command::Verify(arguments) => commands::verify::run(&global, arguments),
+        Command::Serve(arguments) => commands::serve::run(&global, &arguments),
+        Command::Cluster(role) => commands::cluster::run(&global, role),
         Command::Accept(arguments) => commands::accept::run(&global, &arguments),
     }
 }

@@ -1,7 +1,8 @@
-//! Progress bars and warnings, on standard error. Bars are drawn only on a terminal.
+//! Progress bars and warnings, on standard error. Bars are drawn only on a terminal; elsewhere
+//! `--progress` prints lines.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
@@ -14,15 +15,26 @@ pub struct Progress {
     screen: MultiProgress,
     bars: Mutex<HashMap<String, ProgressBar>>,
     warned: Mutex<HashSet<String>>,
+    lines: Option<Mutex<HashMap<String, Tally>>>,
+}
+
+struct Tally {
+    done: usize,
+    spans: usize,
+    printed: Instant,
 }
 
 impl Progress {
-    pub fn show(&self, event: Event) {
+    pub fn new(prints_lines: bool) -> Self {
+        Self { lines: prints_lines.then(Mutex::default), ..Self::default() }
+    }
+
+    pub fn show(&self, event: Event<&str>) {
         match event {
             Event::Warning(warning) if self.warned.lock().insert(warning.into()) => {
                 self.screen.suspend(|| output::note(format_args!("warning: {warning}")));
             }
-            _ if self.screen.is_hidden() => {}
+            _ if self.screen.is_hidden() => self.lines.iter().for_each(|lines| print_line(&mut lines.lock(), event)),
             Event::Planned { table, spans } => {
                 let mut bars = self.bars.lock();
                 let bar = bars.entry(table.into()).or_insert_with(|| self.add_bar(table));
@@ -44,5 +56,21 @@ impl Progress {
 
     pub fn clear(&self) {
         self.bars.lock().drain().for_each(|(_, bar)| bar.finish_and_clear());
+    }
+}
+
+fn print_line(tallies: &mut HashMap<String, Tally>, event: Event<&str>) {
+    match event {
+        Event::Planned { table, spans } => {
+            tallies.extend([(table.into(), Tally { done: 0, spans, printed: Instant::now() })])
+        }
+        Event::Settled { table } if let Some(tally) = tallies.get_mut(table) => {
+            tally.done += 1;
+            if tally.done == tally.spans || tally.printed.elapsed() >= Duration::from_secs(1) {
+                tally.printed = Instant::now();
+                output::note(format_args!("{table}: {} of {}", tally.done, output::count(tally.spans, "span")));
+            }
+        }
+        _ => {}
     }
 }

@@ -1,12 +1,13 @@
 //! What a system implements to be a source or an export's destination.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::ScalarUDF;
 use serde::{Deserialize, Serialize};
 
 use crate::destination::Destination;
@@ -60,9 +61,14 @@ pub trait Source: Send + Sync {
         None
     }
 
-    /// Opens a Parquet piece, to be read in place.
-    fn open(&self, _: &Piece) -> Result<Blob> {
+    /// Opens a piece, to be read in place.
+    fn open(&self, _: &Piece) -> Result<InPlace> {
         Err(Error::project("this type of source cannot be read in place"))
+    }
+
+    /// Whether a cluster's executors can fetch its spans. If not, its settings are never sent to them.
+    fn is_portable(&self) -> bool {
+        false
     }
 
     /// Columns that have one value for all of a piece's rows, as text; empty for NULL.
@@ -100,6 +106,47 @@ pub trait Source: Send + Sync {
 /// One span's input. It is read a second time if a type widens after the first rows were written.
 pub trait Input: Send {
     fn read(&self, intake: &mut dyn Intake) -> Result<()>;
+
+    /// Up to this many parts that give its rows in order, for idle cores. A cut may be a guess, as long as
+    /// a wrong one makes some part fail: the input is then read whole.
+    fn divide(&self, _parts: usize) -> Vec<Box<dyn Input>> {
+        Vec::new()
+    }
+}
+
+/// Rows that are read where they are, as often as they are needed.
+pub enum InPlace {
+    Parquet(Blob),
+    Generated(Arc<dyn Generator>),
+}
+
+pub trait Generator: Send + Sync {
+    fn schema(&self) -> SchemaRef;
+
+    fn rows(&self) -> u64;
+
+    /// These rows of the columns at these places.
+    fn generate(&self, columns: &[usize], rows: Range<u64>) -> Result<RecordBatch>;
+}
+
+/// One of some equal parts.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Portion {
+    pub nth: usize,
+    pub of: usize,
+}
+
+impl Portion {
+    pub const WHOLE: Self = Self { nth: 0, of: 1 };
+
+    pub fn each(of: usize) -> impl Iterator<Item = Self> {
+        (0..of).map(move |nth| Self { nth, of })
+    }
+
+    /// Its share of this many things.
+    pub fn among(self, count: usize) -> Range<usize> {
+        count * self.nth / self.of..count * (self.nth + 1) / self.of
+    }
 }
 
 /// Names the place of a row of a batch, such as "orders.csv, line 88".
@@ -130,13 +177,19 @@ pub trait SpanSink: Send + Sync {
     fn replace(&self, span: Span, schema: SchemaRef) -> Result<Box<dyn Delivery>>;
 
     /// Makes every finished delivery durable.
-    fn sync(&self) -> Result<()>;
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// What the destination has now for each span, as `finish` would have returned it.
-    fn held(&self, spans: &[Span]) -> Result<Vec<Vec<Piece>>>;
+    fn held(&self, spans: &[Span]) -> Result<Vec<Vec<Piece>>> {
+        Ok(vec![Vec::new(); spans.len()])
+    }
 
     /// Refuses spans that would overwrite each other.
-    fn check(&self, spans: &[Span]) -> Result<()>;
+    fn check(&self, _spans: &[Span]) -> Result<()> {
+        Ok(())
+    }
 
     /// The settings that affect what is sent where, without any secret.
     fn fingerprint(&self) -> String;
@@ -164,11 +217,12 @@ pub(crate) struct Kind<T> {
     pub build: Box<Build<T>>,
 }
 
-/// The values that `type` may take in a project file.
+/// The values that `type` may take in a project file, and the functions that its SQL has beyond the stock ones.
 #[derive(Default)]
 pub struct Connectors {
     pub(crate) sources: BTreeMap<&'static str, Kind<Arc<dyn Source>>>,
     pub(crate) sinks: BTreeMap<&'static str, Kind<Sink>>,
+    pub(crate) functions: Vec<ScalarUDF>,
 }
 
 impl Connectors {
@@ -180,6 +234,12 @@ impl Connectors {
         build: impl Fn(&Settings, &Context) -> Result<Arc<dyn Source>> + Send + Sync + 'static,
     ) -> Self {
         self.sources.insert(name, Kind { keys, build: Box::new(build) });
+        self
+    }
+
+    /// Adds a function to SQL. Models know it by its name alone: if its results change, rebuild them.
+    pub fn function(mut self, function: ScalarUDF) -> Self {
+        self.functions.push(function);
         self
     }
 

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// Ask for something else.
     Usage,
@@ -29,12 +30,14 @@ pub enum ErrorKind {
 #[derive(Debug, Clone)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug, Clone)]
-struct Details {
+/// An error as it travels between processes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Details {
     kind: ErrorKind,
     message: String,
     place: Option<String>,
     hint: Option<String>,
+    #[serde(skip)]
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -129,7 +132,19 @@ impl std::error::Error for Error {
     }
 }
 
-impl serde::Serialize for Error {
+impl From<Details> for Error {
+    fn from(details: Details) -> Self {
+        Self(details.into())
+    }
+}
+
+impl From<Error> for Details {
+    fn from(error: Error) -> Self {
+        *error.0
+    }
+}
+
+impl Serialize for Error {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }

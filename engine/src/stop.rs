@@ -25,6 +25,11 @@ impl Stop {
         self.0.cancel();
     }
 
+    /// One that stops with this, and can also be stopped alone.
+    pub fn child(&self) -> Self {
+        Self(self.0.child_token())
+    }
+
     pub fn is_requested(&self) -> bool {
         self.0.is_cancelled()
     }

@@ -1,9 +1,11 @@
 pub mod accept;
+pub mod cluster;
 pub mod init;
 pub mod log;
 pub mod plan;
 pub mod rollback;
 pub mod run;
+pub mod serve;
 pub mod sql;
 pub mod status;
 pub mod vacuum;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spanwise_engine::{Error, Failure, Report, Request, Result, TimeRange};
+use spanwise_engine::{Failure, Report, Request, Result};
 
 use crate::arguments::{Global, Range, Selection};
 use crate::progress::Progress;
@@ -44,21 +44,17 @@ impl From<Arguments> for Request {
 }
 
 pub fn run(global: &Global, arguments: Arguments) -> Result<Succeeded> {
-    execute(global, &arguments.into())
+    execute(global, &arguments.into(), true)
 }
 
 pub fn rebuild(global: &Global, Rebuild { table, spans, all, range, allow_loss }: Rebuild) -> Result<Succeeded> {
-    let range = TimeRange::from(range);
-    if spans.is_empty() && range.is_unbounded() && !all && !global.open()?.0.is_whole(&table)? {
-        return Err(Error::usage(format!("say which spans of {table} to rebuild"))
-            .hint("name them, or give --from and --through, or --all"));
-    }
-    execute(global, &Request { tables: vec![table], range, spans, rebuild: true, allow_loss })
+    execute(global, &Request { tables: vec![table], range: range.into(), spans, rebuild: true, allow_loss }, all)
 }
 
-pub fn execute(global: &Global, request: &Request) -> Result<Succeeded> {
+pub fn execute(global: &Global, request: &Request, all_spans: bool) -> Result<Succeeded> {
     let (project, mut options) = global.open()?;
-    let progress = Arc::new(Progress::default());
+    project.check_request(request, all_spans)?;
+    let progress = Arc::new(Progress::new(global.progress));
     let shown = progress.clone();
     options.on_event = Arc::new(move |event| shown.show(event));
     crate::signals::stop_on_signal(&options.stop)?;

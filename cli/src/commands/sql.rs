@@ -1,6 +1,9 @@
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::util::display::FormatOptions;
@@ -10,6 +13,7 @@ use spanwise_connectors::formats::{Encoder, OutputFormat, Style};
 use spanwise_engine::{Error, Options, Project, Result, Rows, split_statements};
 
 use crate::arguments::{Global, parse_time};
+use crate::progress::Progress;
 use crate::{Succeeded, output};
 
 /// A table is aligned in memory, so it is printed this many rows at a time.
@@ -71,7 +75,8 @@ struct Querier<'a> {
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<Succeeded> {
-    let (project, options) = global.open()?;
+    let ((project, mut options), progress) = (global.open()?, Progress::default());
+    options.on_event = Arc::new(move |event| progress.show(event));
     let querier = Querier { project, options, format: arguments.format(global), arguments };
     let script = match &arguments.query {
         Some(query) => query.clone(),
@@ -96,9 +101,9 @@ impl Querier<'_> {
             Some(time) => self.project.sql_as_of(sql, parse_time("--as-of", time, &self.project)?, &self.options)?,
             None => self.project.sql(sql, &self.options)?,
         };
-        let Some(path) = &self.arguments.output else { return self.write(rows, Stdout) };
+        let Some(path) = &self.arguments.output else { return self.write(rows, Stdout::new().map_err(cannot_write)?) };
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return self.write(rows, std::fs::File::create(path).map_err(cannot_write)?);
+            return self.write(rows, File::create(path).map_err(cannot_write)?);
         }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let staged = tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(0o666)).tempfile_in(folder);
@@ -169,16 +174,22 @@ fn write_table(rows: Rows, out: &mut impl Write) -> Result<()> {
     print(&page)
 }
 
-/// Standard output, which ends the query quietly once nobody reads it.
-struct Stdout;
+/// Standard output without its line buffer, which ends the query quietly once nobody reads it.
+struct Stdout(File);
+
+impl Stdout {
+    fn new() -> io::Result<Self> {
+        Ok(Self(io::stdout().as_fd().try_clone_to_owned()?.into()))
+    }
+}
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        io::stdout().write(bytes).inspect_err(exit_if_closed)
+        self.0.write(bytes).inspect_err(exit_if_closed)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        io::stdout().flush().inspect_err(exit_if_closed)
+        Ok(())
     }
 }
 

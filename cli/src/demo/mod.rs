@@ -48,7 +48,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<Succeeded> {
         "\n1. Backfill February. At the source, {BAD_DAY} is corrupt: it has 100 times its donuts.\n\n$ spanwise run"
     ));
     api.corrupt(BAD_DAY.parse::<NaiveDate>().ok());
-    if !execute(global, &Request::default())? || !totals()? {
+    if !execute(global, &Request::default(), true)? || !totals()? {
         return Ok(false);
     }
 
@@ -57,7 +57,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<Succeeded> {
     let (requests, before) = (api.take_requests(), data_files(&dir)?);
     let repair =
         Request { tables: vec!["orders".into()], spans: vec![BAD_DAY.into()], rebuild: true, ..Request::default() };
-    if !execute(global, &repair)? || !totals()? {
+    if !execute(global, &repair, true)? || !totals()? {
         return Ok(false);
     }
     say(&format!(
@@ -68,7 +68,7 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<Succeeded> {
     data_files(&dir)?.difference(&before).for_each(|(file, _)| say(&format!("  {}", file.display())));
 
     say("\n3. Nothing is left to do.\n\n$ spanwise run");
-    let succeeded = execute(global, &Request::default())?;
+    let succeeded = execute(global, &Request::default(), true)?;
     say(&format!("\nTry `spanwise -C {0} status` or `spanwise -C {0} sql`.", dir.display()));
     if arguments.serve {
         say("The API stays up until you press Ctrl-C.");

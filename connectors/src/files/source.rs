@@ -5,14 +5,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
-use spanwise_engine::connector::{Context, Input, Intake, Listing, Piece, Source};
+use spanwise_engine::connector::{Context, InPlace, Input, Intake, Listing, Piece, Source};
 use spanwise_engine::store::{Blob, Location};
 use spanwise_engine::time::{Calendar, DAY, Span};
 use spanwise_engine::{Error, Result, Settings};
 
 use super::listing;
 use super::pattern::{Pattern, fixed_folders};
-use crate::formats::{Dialect, Format};
+use crate::formats::{Dialect, Format, Section};
 
 pub(crate) const SOURCE_KEYS: &[&str] = &["path", "format", "delimiter", "encoding", "records"];
 
@@ -20,6 +20,8 @@ pub(crate) const SOURCE_KEYS: &[&str] = &["path", "format", "delimiter", "encodi
 const FEW_FOLDERS: usize = 64;
 /// Small files in a cloud are fetched ahead of their jobs, this many spans at once.
 const CLOUD_FETCHES: usize = 48;
+/// A smaller file is not worth cutting into sections.
+const DIVISIBLE_BYTES: u64 = 8 << 20;
 const FETCHED_AHEAD_BYTES: u64 = 2 << 20;
 
 struct Files {
@@ -117,8 +119,12 @@ impl Source for Files {
         ))
     }
 
-    fn open(&self, piece: &Piece) -> Result<Blob> {
-        self.folder.open(piece)
+    fn open(&self, piece: &Piece) -> Result<InPlace> {
+        self.folder.open(piece).map(InPlace::Parquet)
+    }
+
+    fn is_portable(&self) -> bool {
+        true
     }
 
     fn constants(&self, piece: &Piece) -> Vec<(String, String)> {
@@ -128,7 +134,9 @@ impl Source for Files {
     fn fetch(&self, _: Span, pieces: &[Piece]) -> Result<Box<dyn Input>> {
         let ahead =
             self.concurrency() > 0 && pieces.iter().map(|piece| piece.bytes).sum::<u64>() <= FETCHED_AHEAD_BYTES;
-        let files = pieces.iter().map(|piece| Ok((piece.clone(), ahead.then(|| self.folder.open(piece)).transpose()?)));
+        let files = pieces
+            .iter()
+            .map(|piece| Ok((piece.clone(), ahead.then(|| self.folder.open(piece)).transpose()?, Section::Whole)));
         Ok(Box::new(Listed { folder: self.folder.clone(), files: files.collect::<Result<_>>()? }))
     }
 
@@ -172,6 +180,14 @@ impl Folder {
         }
     }
 
+    fn format(&self, piece: &Piece) -> Result<Format> {
+        self.dialect.file_format().or_else(|| Format::of_file(&piece.id)).ok_or_else(|| {
+            Error::data("the file's name does not tell its format")
+                .at(self.name(piece))
+                .hint("set format = \"csv\", \"json\" or \"parquet\"")
+        })
+    }
+
     /// The `name=value` folders of a piece's path, as Hive and Spark write them.
     fn constants(&self, piece: &Piece) -> Vec<(String, String)> {
         let decode =
@@ -189,30 +205,41 @@ impl Folder {
 struct Listed {
     folder: Arc<Folder>,
     /// Each with its bytes, if they were fetched ahead.
-    files: Vec<(Piece, Option<Blob>)>,
+    files: Vec<(Piece, Option<Blob>, Section)>,
 }
 
 impl Input for Listed {
     fn read(&self, intake: &mut dyn Intake) -> Result<()> {
         let folder = &*self.folder;
-        for (piece, fetched) in &self.files {
-            let name = folder.name(piece);
-            let declared =
-                folder.dialect.format.map(|format| if format == Format::Json { Format::JsonLines } else { format });
-            let format = declared.or_else(|| Format::of_file(&piece.id)).ok_or_else(|| {
-                Error::data("the file's name does not tell its format")
-                    .at(&name)
-                    .hint("set format = \"csv\", \"json\" or \"parquet\"")
-            })?;
+        for (piece, fetched, section) in &self.files {
+            let (format, blob) = (folder.format(piece)?, fetched.clone().map_or_else(|| folder.open(piece), Ok)?);
             intake.constants(folder.constants(piece));
-            if folder
-                .dialect
-                .read(format, &name, fetched.clone().map_or_else(|| folder.open(piece), Ok)?, intake)?
-                .is_break()
-            {
+            if folder.dialect.read_section(format, &folder.name(piece), (blob, section), intake)?.is_break() {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn divide(&self, count: usize) -> Vec<Box<dyn Input>> {
+        let (folder, total) = (&self.folder, self.files.iter().map(|(piece, ..)| piece.bytes).sum::<u64>());
+        let (mut parts, mut before) = (vec![Vec::new(); count], 0);
+        for (piece, ..) in &self.files {
+            let cut =
+                || folder.dialect.sections(folder.format(piece).ok()?, &piece.id, &folder.open(piece).ok()?, count);
+            let is_large = piece.bytes >= DIVISIBLE_BYTES.max(total / 4 / count as u64);
+            let sections = is_large.then(cut).flatten().unwrap_or_else(|| vec![Section::Whole]);
+            let bytes = piece.bytes / sections.len() as u64;
+            for section in sections {
+                parts[((before + bytes / 2) * count as u64 / (total + 1)) as usize].push((
+                    piece.clone(),
+                    None,
+                    section,
+                ));
+                before += bytes;
+            }
+        }
+        parts.retain(|files| !files.is_empty());
+        parts.into_iter().map(|files| Box::new(Self { folder: folder.clone(), files }) as _).collect()
     }
 }

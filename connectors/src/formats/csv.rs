@@ -5,13 +5,18 @@ use spanwise_engine::values::Cell;
 use spanwise_engine::{Error, Result};
 
 use super::chunks::{Chunks, Rows};
+use super::csv_header::Header;
 use super::csv_scan::Scanner;
 use super::{Dialect, csv_header};
 
 pub(super) fn read(mut chunks: Chunks, dialect: &Dialect, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
-    let Some(mut header) = csv_header::find(&mut chunks, dialect)? else { return Ok(ControlFlow::Continue(())) };
+    let Some(header) = csv_header::find(&mut chunks, dialect)? else { return Ok(ControlFlow::Continue(())) };
     chunks.text(header.length)?;
     chunks.consume(header.length);
+    read_rows(chunks, header, intake)
+}
+
+pub(super) fn read_rows(mut chunks: Chunks, mut header: Header, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
     // Spreadsheets end each line with the delimiters of columns that once had something in them.
     let width = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     header.names.truncate(width);

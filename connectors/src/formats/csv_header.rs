@@ -11,7 +11,8 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The header must be among this many first records.
 const RECORDS: usize = 50;
 
-pub(super) struct Header {
+#[derive(Clone)]
+pub(crate) struct Header {
     pub delimiter: u8,
     /// A name for each field; empty where the file gives none.
     pub names: Vec<String>,

@@ -4,9 +4,11 @@ mod chunks;
 mod csv;
 mod csv_header;
 mod csv_scan;
+mod csv_write;
 mod json;
 mod json_record;
-mod parquet;
+mod section;
+mod typed;
 mod write;
 
 use std::io::Read;
@@ -15,13 +17,14 @@ use std::ops::ControlFlow;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 pub(crate) use json::value_at;
-use spanwise_engine::connector::{Context, Intake};
+use spanwise_engine::connector::{Context, Intake, Portion};
 use spanwise_engine::store::Blob;
 use spanwise_engine::{Error, Result, Setting, Settings};
 pub(crate) use write::json_texts;
 pub use write::{Encoder, OutputFormat, Style};
 
 use self::chunks::Chunks;
+pub(crate) use section::Section;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -31,10 +34,12 @@ pub enum Format {
     /// Objects one after the other, or in arrays.
     JsonLines,
     Parquet,
+    /// An Arrow IPC stream.
+    Arrow,
 }
 
 impl Format {
-    const NAMES: [(&str, Self); 7] = [
+    const NAMES: [(&str, Self); 8] = [
         ("csv", Self::Csv),
         ("tsv", Self::Csv),
         ("json", Self::Json),
@@ -42,6 +47,7 @@ impl Format {
         ("ndjson", Self::JsonLines),
         ("parquet", Self::Parquet),
         ("pq", Self::Parquet),
+        ("arrow", Self::Arrow),
     ];
 
     /// The format that a file's name stands for. Files named `.json` hold lines as often as arrays.
@@ -88,11 +94,18 @@ impl Dialect {
         format!("{format} {} {encoding} {}", self.delimiter.unwrap_or(0), self.records.join("/"))
     }
 
+    /// The declared format. A file or a program has lines of JSON as often as an array.
+    pub fn file_format(&self) -> Option<Format> {
+        self.format.map(|format| if format == Format::Json { Format::JsonLines } else { format })
+    }
+
     /// Reads a whole file. `name` is for messages, and says whether it is compressed.
     pub fn read(&self, format: Format, name: &str, blob: Blob, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
         let failed = |error| Error::io(format_args!("cannot read {name}"), error);
-        if format == Format::Parquet {
-            return parquet::read(blob, name, intake);
+        match format {
+            Format::Parquet => return typed::parquet(blob, Portion::WHOLE, name, intake),
+            Format::Arrow => return typed::arrow(blob, name, intake),
+            _ => {}
         }
         let (size, bytes) = (blob.size(), blob.reader());
         let (size, bytes): (u64, Box<dyn Read>) = match name.rsplit('.').next().map(str::to_lowercase).as_deref() {

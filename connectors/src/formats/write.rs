@@ -8,11 +8,10 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, make_
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
 use arrow::json::writer::{EncoderOptions, JsonArray, LineDelimited, make_encoder};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
-use spanwise_engine::{Error, Result};
+use spanwise_engine::values::portable;
+use spanwise_engine::{Error, ParquetEncoder, Result};
+
+use super::csv_write::CsvWriter;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutputFormat {
@@ -54,35 +53,37 @@ pub struct Encoder<W: Write + Send> {
 }
 
 enum Writer<W: Write + Send> {
-    Csv(Box<arrow::csv::Writer<W>>),
+    Csv(CsvWriter<W>),
     Json(arrow::json::Writer<W, JsonArray>),
     JsonLines(arrow::json::Writer<W, LineDelimited>),
-    Parquet(Box<ArrowWriter<W>>),
-    Arrow(Box<arrow::ipc::writer::StreamWriter<W>>),
+    Parquet(Box<ParquetEncoder<W>>),
+    Arrow(Box<arrow::ipc::writer::StreamWriter<W>>, SchemaRef),
 }
 
 impl<W: Write + Send> Encoder<W> {
     pub fn new(out: W, format: OutputFormat, schema: SchemaRef, style: &Style) -> Result<Self> {
-        let (mut csv, mut json) =
-            (arrow::csv::WriterBuilder::new(), arrow::json::WriterBuilder::new().with_explicit_nulls(true));
+        let mut json = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
         if let Some(format) = &style.timestamp_format {
-            (csv, json) = (csv.with_timestamp_tz_format(format.clone()), json.with_timestamp_tz_format(format.clone()));
+            json = json.with_timestamp_tz_format(format.clone());
         }
         let writer = match format {
-            OutputFormat::Csv(delimiter) => Writer::Csv(csv.with_delimiter(delimiter).build(out).into()),
+            OutputFormat::Csv(delimiter) => Writer::Csv(CsvWriter::new(out, delimiter, style.timestamp_format.clone())),
             OutputFormat::Json => Writer::Json(json.build(out)),
             OutputFormat::JsonLines => Writer::JsonLines(json.build(out)),
-            OutputFormat::Arrow => Writer::Arrow(arrow::ipc::writer::StreamWriter::try_new(out, &schema)?.into()),
-            OutputFormat::Parquet => {
-                let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-                let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-                Writer::Parquet(ArrowWriter::try_new_with_options(out, schema.clone(), options)?.into())
+            OutputFormat::Parquet => Writer::Parquet(ParquetEncoder::new(out, schema.clone())?.into()),
+            OutputFormat::Arrow => {
+                let schema = portable::schema(&schema);
+                Writer::Arrow(arrow::ipc::writer::StreamWriter::try_new(out, &schema)?.into(), schema)
             }
         };
         let mut encoder = Self { writer, keep_formulas: style.keep_formulas };
         if matches!(format, OutputFormat::Csv(_)) {
-            // The header goes out with the first batch, and is wanted even if there are no rows.
-            encoder.write(&RecordBatch::new_empty(schema))?;
+            if let Some(nested) = schema.fields().iter().find(|field| field.data_type().is_nested()) {
+                let error = Error::data(format!("column {} has nested values, which CSV cannot hold", nested.name()));
+                return Err(error.hint("write JSON or Parquet, or select its parts"));
+            }
+            let name = |field: &Arc<Field>| ("name", Arc::new(StringViewArray::from_iter_values([field.name()])) as _);
+            encoder.write(&RecordBatch::try_from_iter(schema.fields().iter().map(name))?)?;
         }
         Ok(encoder)
     }
@@ -94,18 +95,18 @@ impl<W: Write + Send> Encoder<W> {
             Writer::Json(writer) => writer.write(with_finite_floats(batch)?)?,
             Writer::JsonLines(writer) => writer.write(with_finite_floats(batch)?)?,
             Writer::Parquet(writer) => writer.write(batch)?,
-            Writer::Arrow(writer) => writer.write(batch)?,
+            Writer::Arrow(writer, schema) => writer.write(&portable::batch(batch, schema)?)?,
         }
         Ok(())
     }
 
     pub fn finish(self) -> Result<W> {
         Ok(match self.writer {
-            Writer::Csv(writer) => writer.into_inner(),
+            Writer::Csv(writer) => writer.out,
             Writer::Json(mut writer) => writer.finish().map(|()| writer.into_inner())?,
             Writer::JsonLines(mut writer) => writer.finish().map(|()| writer.into_inner())?,
-            Writer::Parquet(writer) => writer.into_inner()?,
-            Writer::Arrow(writer) => writer.into_inner()?,
+            Writer::Parquet(writer) => writer.into_file()?.into_inner()?,
+            Writer::Arrow(writer, _) => writer.into_inner()?,
         })
     }
 }
@@ -132,7 +133,7 @@ fn without_formulas(batch: &RecordBatch) -> Result<RecordBatch> {
         {
             array = Arc::new(texts.iter().map(|text| text.map(as_text)).collect::<StringViewArray>());
         }
-        fields.push(Field::new(as_text(field.name()), array.data_type().clone(), true));
+        fields.push(Field::new(field.name(), array.data_type().clone(), true));
         arrays.push(array);
     }
     Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::project::{ModelRole, Reads};
 use crate::run::origin_of;
 use crate::sql::{BindError, BoundModel, InputTable};
+use crate::table::Receipt;
 use crate::time::Span;
 use crate::values::Column;
 
@@ -54,7 +55,9 @@ impl Graph<'_> {
         for input in &table.inputs {
             let node = &self.nodes[*input];
             let columns = if *input == index { Some(table.declared.clone()) } else { columns_of(*input) };
+            let is_known = |columns: &Vec<Column>| !columns.is_empty() || node.table.model().is_none();
             let mut columns = columns
+                .filter(is_known)
                 .ok_or_else(|| BindError::Columns(Error::project(format!("{} has no columns", node.table.name))))?;
             node.table.add_declared(&mut columns);
             let rows = node.stored.receipts.values().rev().map(|receipt| receipt.digest.rows).find(|rows| *rows > 0);
@@ -68,9 +71,16 @@ impl Graph<'_> {
                 rows,
             ));
         }
-        let partitioned: Vec<_> =
-            table.inputs.iter().map(|input| !self.nodes[*input].table.calendar().is_whole()).collect();
-        BoundModel::new(table, role, inputs, &partitioned)
+        let mut model = BoundModel::new(table, role, inputs)?;
+        // A program's columns are those that it has given so far, as it and its input are now.
+        let stored = &self.nodes[index].stored;
+        let is_current = |receipt: &Arc<Receipt>| {
+            receipt.definition == table.fingerprint && receipt.shape.read_differently(&model.shape).is_none()
+        };
+        if role.program.is_some() && stored.receipts.values().any(is_current) {
+            Arc::make_mut(&mut model.shape).columns = stored.columns().to_vec();
+        }
+        Ok(model)
     }
 
     /// The first model that is bound now, and would not be if `source` had these columns.
@@ -168,16 +178,13 @@ impl Graph<'_> {
         let mut unsettled = vec![false; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate() {
             let inputs = || node.table.inputs.iter().filter(|input| **input != index);
-            unsettled[index] = match node.table.source() {
-                Some(_) => {
-                    let may_change = |state: &State| matches!(state, State::Pending { .. } | State::Failed(_));
-                    !node.has_rows()
+            let may_change = |state: &State| matches!(state, State::Pending { .. } | State::Failed(_));
+            unsettled[index] = inputs().any(|input| unsettled[*input])
+                || (node.table.discovers_columns()
+                    && (!node.has_rows()
                         || node.has_pieces_to_split()
                         || node.error.is_some()
-                        || node.slots.iter().any(|slot| may_change(&slot.state))
-                }
-                None => inputs().any(|input| unsettled[*input]),
-            };
+                        || node.slots.iter().any(|slot| may_change(&slot.state))));
             if let Some(error) = node.unbound.as_ref().filter(|_| node.involved && !unsettled[index]) {
                 return Err(self.with_column_hint(error.clone(), index));
             }

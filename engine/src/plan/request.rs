@@ -1,4 +1,5 @@
 use crate::error::{Error, Result};
+use crate::project::Project;
 use crate::time::{Calendar, Span};
 
 /// What a command is about.
@@ -19,6 +20,28 @@ impl Request {
     /// What the log calls it.
     pub(crate) fn command(&self) -> &'static str {
         if self.rebuild { "rebuild" } else { "run" }
+    }
+}
+
+impl Project {
+    /// Refuses a request whose names, spans or range make no sense, without reading anything. A rebuild
+    /// must say which spans it means, unless `all_spans` is meant.
+    pub fn check_request(&self, request: &Request, all_spans: bool) -> Result<()> {
+        for name in &request.tables {
+            let calendar = self.tables[self.find(name)?].calendar();
+            request.range.resolve(calendar)?;
+            request.spans.iter().try_for_each(|key| calendar.parse(key).map(drop))?;
+            if request.rebuild
+                && request.spans.is_empty()
+                && request.range.is_unbounded()
+                && !all_spans
+                && !calendar.is_whole()
+            {
+                return Err(Error::usage(format!("say which spans of {name} to rebuild"))
+                    .hint("name them, or give --from and --through, or --all"));
+            }
+        }
+        Ok(())
     }
 }
 

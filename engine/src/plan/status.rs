@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Graph, Reason, Request, State};
 use crate::error::Result;
-use crate::project::Project;
+use crate::project::{Project, Role};
 use crate::run::{Ledger, Options, by_name};
 use crate::table::Failures;
 use crate::time::Every;
@@ -17,6 +17,9 @@ pub struct Status {
 
 #[derive(Debug, Serialize)]
 pub struct TableStatus {
+    /// `source`, `model` or `export`.
+    pub kind: &'static str,
+    pub inputs: Vec<String>,
     pub every: Every,
     /// The Delta version, once there is one.
     pub version: Option<u64>,
@@ -37,7 +40,7 @@ pub struct SpanStatus {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SpanState {
     Built,
@@ -87,6 +90,12 @@ impl Graph<'_> {
         let stored = || node.stored.receipts.values();
         Ok(TableStatus {
             spans: spans.collect(),
+            kind: match node.table.role {
+                Role::Source(_) => "source",
+                Role::Model(_) => "model",
+                Role::Export(_) => "export",
+            },
+            inputs: node.table.inputs.iter().map(|input| self.project.tables[*input].name.clone()).collect(),
             every: node.table.calendar().every,
             version: node.stored.version(),
             rows: stored().map(|receipt| receipt.digest.rows).sum(),

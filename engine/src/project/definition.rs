@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::logical_expr::ScalarUDF;
 use serde::{Deserialize, Serialize};
 
 use super::Reads;
 use crate::connector::{Sink, Source, SpanSink};
+use crate::program::Program;
 use crate::sql::ModelSql;
 use crate::time::{Calendar, Span};
 use crate::values::{Column, Spelling, Type, find_column, same_name};
@@ -95,6 +97,9 @@ pub(crate) struct ExportRole {
 
 pub(crate) struct ModelRole {
     pub sql: ModelSql,
+    /// What the query's rows are sent through.
+    pub program: Option<Program>,
+    pub functions: Vec<ScalarUDF>,
     /// For each of the table's inputs: what the project says a span reads, if it says so.
     pub reads: Vec<Option<Reads>>,
     /// For each of the table's inputs: whether its changes leave built spans alone.
@@ -142,6 +147,19 @@ impl Table {
 
     pub fn model(&self) -> Option<&ModelRole> {
         if let Role::Model(model) = &self.role { Some(model) } else { None }
+    }
+
+    /// Whether its jobs find its columns, so that they are not known before.
+    pub fn discovers_columns(&self) -> bool {
+        self.source().is_some() || self.model().is_some_and(|model| model.program.is_some())
+    }
+
+    /// Whether a cluster's executors can run its jobs.
+    pub fn is_portable(&self) -> bool {
+        let is_portable = |source: &SourceRole| {
+            source.connector.is_portable() && !source.connector.is_loose() && source.keying.is_none()
+        };
+        self.model().is_some() || self.source().is_some_and(is_portable)
     }
 
     pub fn export(&self) -> Option<&ExportRole> {

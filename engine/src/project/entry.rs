@@ -11,6 +11,7 @@ use super::{
 };
 use crate::connector::{Connectors, Context, Kind, Sink};
 use crate::error::{Error, Result, nearest, quote};
+use crate::program::Program;
 use crate::sql::{ModelSql, parse_condition};
 use crate::table::PARTITION_KEY;
 use crate::time::{Calendar, Every, Period, Zone};
@@ -18,7 +19,7 @@ use crate::values::{Column, Spelling, Type};
 
 pub(super) const TABLE_KEYS: &[&str] =
     &["time", "every", "offset", "timezone", "start", "through", "partial", "columns", "checks"];
-pub(super) const MODEL_KEYS: &[&str] = &["sql", "reads", "ignore_changes"];
+pub(super) const MODEL_KEYS: &[&str] = &["sql", "run", "timeout", "reads", "ignore_changes"];
 const SOURCE_KEYS: &[&str] = &[
     "type",
     "input_timezone",
@@ -222,8 +223,16 @@ impl Entry<'_> {
             .filter_map(|((name, reads), input)| Some((name, (reads.as_ref()?, clipped_by(*input)))))
             .collect();
         let time = layout.time.as_ref().map(|time| time.to_lowercase());
-        let own = json!([sql.canonical(), time, layout.calendar, declared]);
-        self.table(layout, inputs, &own, Role::Model(Box::new(ModelRole { sql: sql.clone(), reads, ignored })))
+        let mut own = json!([sql.canonical(), time, layout.calendar, declared]);
+        let program = settings.get("run").map(|_| Program::new(settings, around.dir, &layout.calendar)).transpose()?;
+        if let Some(program) = &program {
+            own = json!([own, program.written, program.script()]);
+        } else if let Some(timeout) = settings.get("timeout") {
+            return Err(timeout.error("only a model with `run` has one"));
+        }
+        let role =
+            ModelRole { sql: sql.clone(), program, functions: around.connectors.functions.clone(), reads, ignored };
+        self.table(layout, inputs, &own, Role::Model(role.into()))
     }
 
     fn export(&self, inputs: Vec<usize>, around: &Surroundings) -> Result<Table> {

@@ -1,14 +1,18 @@
 //! A project: its file, checked once into definitions that the rest of the engine can trust.
 
+mod brief;
 mod definition;
 mod entry;
 mod order;
 mod reads;
 mod settings;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use brief::Brief;
+use datafusion::logical_expr::ScalarUDF;
 pub(crate) use definition::{ARRIVED_AT, Checks, ExportRole, FILE, Keying, Layout, ModelRole, Role, SourceRole, Table};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -28,6 +32,8 @@ pub struct Project {
     pub(crate) zone: Zone,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) secrets: Secrets,
+    pub(crate) functions: Vec<ScalarUDF>,
+    written: Brief,
 }
 
 /// The environment variables that the project read, as names and values.
@@ -64,29 +70,41 @@ impl Project {
                 .with_kind(ErrorKind::Project)
                 .hint("start a project with `spanwise init`, or name its folder with -C")
         })?;
-        Self::parse(&text, dir, connectors, Arc::new(|name| std::env::var(name).ok()))
+        Self::parse(&text, dir, connectors, settings::process_environment())
     }
 
     /// Checks the text of a project file whose paths are relative to `dir`.
     pub fn parse(text: &str, dir: impl AsRef<Path>, connectors: &Connectors, environment: Environment) -> Result<Self> {
-        let secrets = Secrets::default();
+        let dir = std::path::absolute(dir).map_err(|error| Error::io("cannot find the project's folder", error))?;
+        let settings = Settings::parse(text.trim_start_matches('\u{feff}'))?;
+        Self::check(settings, &dir, &|file| std::fs::read_to_string(dir.join(file)), connectors, environment)
+    }
+
+    fn check(
+        mut settings: Settings,
+        dir: &Path,
+        read: order::ReadFile,
+        connectors: &Connectors,
+        environment: Environment,
+    ) -> Result<Self> {
+        let (secrets, files) = (Secrets::default(), Mutex::new(BTreeMap::new()));
+        let read = |file: &str| read(file).inspect(|text| files.lock().extend([(file.to_owned(), text.clone())]));
         let seen = secrets.clone();
         let environment: Environment =
             Arc::new(move |name| environment(name).inspect(|value| seen.0.lock().push((name.into(), value.clone()))));
+        settings.bind(&environment);
         let load = || {
-            let dir = std::path::absolute(dir).map_err(|error| Error::io("cannot find the project's folder", error))?;
-            let settings = Settings::parse(text.trim_start_matches('\u{feff}'), &environment)?;
             settings.allow(&[&["warehouse", "timezone", "sources", "models", "exports"]])?;
             let zone = settings.read("timezone", |zone| zone.parse(Zone::parse))?.unwrap_or_else(Zone::utc);
-            let warehouse = settings.read("warehouse", |path| path.parse(|path| Location::parse(path, &dir)))?;
+            let warehouse = settings.read("warehouse", |path| path.parse(|path| Location::parse(path, dir)))?;
             let store = warehouse.unwrap_or_else(|| Location::Local(dir.join("warehouse"))).into_store();
             let mut tables = Vec::new();
-            for entry in order::entries(&settings, &dir)? {
-                let table =
-                    entry.check(&entry::Surroundings { dir: &dir, zone: &zone, connectors, earlier: &tables })?;
+            for entry in order::entries(&settings, &read)? {
+                let table = entry.check(&entry::Surroundings { dir, zone: &zone, connectors, earlier: &tables })?;
                 tables.push(table);
             }
-            Ok(Self { tables, zone, store, secrets: secrets.clone() })
+            let written = Brief { dir: dir.into(), settings, files: std::mem::take(&mut files.lock()) };
+            Ok(Self { tables, zone, store, secrets: secrets.clone(), functions: connectors.functions.clone(), written })
         };
         load().map_err(|error| secrets.hide(error))
     }
@@ -102,9 +120,13 @@ impl Project {
         &self.zone
     }
 
-    /// Whether a table is one whole partition.
-    pub fn is_whole(&self, table: &str) -> Result<bool> {
-        Ok(self.tables[self.find(table)?].calendar().is_whole())
+    /// The next time after `now` at which a span of some table closes.
+    pub fn next_close(&self, now: i64) -> Option<i64> {
+        let next = |table: &Table| {
+            let end = table.calendar().span_at(now.max(table.start.unwrap_or(now))).end;
+            (!table.calendar().is_whole() && table.end.is_none_or(|last| end <= last)).then_some(end)
+        };
+        self.tables.iter().filter_map(next).min()
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<usize> {

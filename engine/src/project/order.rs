@@ -1,13 +1,14 @@
 //! Finds the project's entries, and puts each after the ones that it reads.
 
-use std::path::Path;
-
 use super::entry::{Entry, Section};
 use super::{Setting, Settings, unknown_table};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sql::ModelSql;
+use crate::sql::{ModelSql, identifier};
 
-pub(super) fn entries<'a>(project: &'a Settings, dir: &Path) -> Result<Vec<Entry<'a>>> {
+/// Reads a file of the project, by its path from the project's folder.
+pub(super) type ReadFile<'a> = &'a dyn Fn(&str) -> std::io::Result<String>;
+
+pub(super) fn entries<'a>(project: &'a Settings, read: ReadFile) -> Result<Vec<Entry<'a>>> {
     let mut entries: Vec<Entry> = Vec::new();
     for section in ["sources", "models", "exports"] {
         let Some(tables) = project.get(section) else { continue };
@@ -16,7 +17,7 @@ pub(super) fn entries<'a>(project: &'a Settings, dir: &Path) -> Result<Vec<Entry
             let (name, settings) = (header.key(), header.table()?);
             let section = match section {
                 "sources" => Section::Source,
-                "models" => Section::Model(model_sql(name, settings, dir)?.into()),
+                "models" => Section::Model(model_sql(name, settings, read)?.into()),
                 _ => {
                     let from = settings.get("from").map(Setting::text).transpose()?;
                     Section::Export(from)
@@ -45,17 +46,22 @@ fn check_name(header: &Setting, earlier: &[Entry]) -> Result<()> {
     Ok(())
 }
 
-fn model_sql(name: &str, settings: &Settings, dir: &Path) -> Result<ModelSql> {
+fn model_sql(name: &str, settings: &Settings, read: ReadFile) -> Result<ModelSql> {
     settings.allow(&[super::entry::TABLE_KEYS, super::entry::MODEL_KEYS])?;
     let file = format!("models/{name}.sql");
-    let sql = match settings.get("sql") {
-        Some(inline) if dir.join(&file).exists() => Err(inline.error(format!("{file} exists too; keep one of them"))),
-        Some(inline) => ModelSql::parse(inline.written()?, inline.place()),
-        None => match std::fs::read_to_string(dir.join(&file)) {
-            Ok(text) => ModelSql::parse(text.trim_start_matches('\u{feff}'), file),
-            Err(error) => Err(Error::io(format_args!("cannot read {file}"), error)
-                .hint("write the model's SQL there, or in `sql = \"…\"` in its entry")),
+    let sql = match (settings.get("sql"), settings.get("run"), read(&file)) {
+        (Some(inline), Some(_), _) => Err(inline.error("a model has SQL or `run`, not both")),
+        (Some(inline), _, Ok(_)) | (_, Some(inline), Ok(_)) => {
+            Err(inline.error(format!("{file} exists too; keep one of them")))
+        }
+        (Some(inline), ..) => ModelSql::parse(inline.written()?, inline.place()),
+        (_, Some(run), _) => match settings.get("reads").and_then(|reads| reads.table().ok()).map(Settings::entries) {
+            Some([input]) => ModelSql::parse(&format!("SELECT * FROM {}", identifier(input.key())), run.place()),
+            _ => Err(run.error("`reads` must name its one input").hint("such as reads = { orders = \"same\" }")),
         },
+        (.., Ok(text)) => ModelSql::parse(text.trim_start_matches('\u{feff}'), file),
+        (.., Err(error)) => Err(Error::io(format_args!("cannot read {file}"), error)
+            .hint("write the model's SQL there, or in `sql = \"…\"` in its entry")),
     };
     sql.map_err(|error| error.with_kind(ErrorKind::Project).about(name))
 }

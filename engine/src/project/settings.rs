@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -15,7 +16,7 @@ pub(crate) const PROJECT_FILE: &str = "spanwise.toml";
 pub type Environment = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 /// A table of the project file, such as one source's.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     /// The header, such as `sources.orders`.
     name: String,
@@ -23,15 +24,20 @@ pub struct Settings {
     entries: Vec<Setting>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Setting {
     key: String,
     line: usize,
     value: Value,
+    #[serde(skip, default = "process_environment")]
     environment: Environment,
 }
 
-#[derive(Clone)]
+pub(super) fn process_environment() -> Environment {
+    Arc::new(|name| std::env::var(name).ok())
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 enum Value {
     Text(String),
     Integer(i64),
@@ -41,12 +47,11 @@ enum Value {
     Other,
 }
 
-struct Parser<'a> {
+struct Parser {
     line_starts: Vec<usize>,
-    environment: &'a Environment,
 }
 
-impl Parser<'_> {
+impl Parser {
     fn line(&self, offset: usize) -> usize {
         self.line_starts.partition_point(|start| *start <= offset)
     }
@@ -73,7 +78,7 @@ impl Parser<'_> {
             }
             DeValue::Float(_) => Value::Other,
         };
-        Setting { key: key.into(), line, value, environment: self.environment.clone() }
+        Setting { key: key.into(), line, value, environment: process_environment() }
     }
 }
 
@@ -82,14 +87,33 @@ fn place(line: usize) -> String {
 }
 
 impl Settings {
-    pub(crate) fn parse(text: &str, environment: &Environment) -> Result<Self> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
-        let parser = Parser { line_starts: std::iter::once(0).chain(breaks).collect(), environment };
+        let parser = Parser { line_starts: std::iter::once(0).chain(breaks).collect() };
         let table = DeTable::parse(text).map_err(|error| {
             Error::project(format!("this is not valid TOML: {}", error.message()))
                 .at(place(parser.line(error.span().map_or(0, |span| span.start))))
         })?;
         Ok(parser.table("", 1, table.get_ref()))
+    }
+
+    /// Has every setting read `${NAME}` from here.
+    pub(super) fn bind(&mut self, environment: &Environment) {
+        self.entries.iter_mut().for_each(|setting| setting.bind(environment));
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.entries.retain(|setting| keep(&setting.key));
+    }
+
+    pub(super) fn table_mut(&mut self, key: &str) -> Option<&mut Self> {
+        let setting = self.entries.iter_mut().find(|setting| setting.key == key)?;
+        if let Value::Table(table) = &mut setting.value { Some(table) } else { None }
+    }
+
+    pub(super) fn push_text(&mut self, key: &str, text: &str) {
+        let value = Value::Text(text.into());
+        self.entries.push(Setting { key: key.into(), line: self.line, value, environment: process_environment() });
     }
 
     pub fn get(&self, key: &str) -> Option<&Setting> {
@@ -127,6 +151,15 @@ impl Settings {
 }
 
 impl Setting {
+    fn bind(&mut self, environment: &Environment) {
+        self.environment = environment.clone();
+        match &mut self.value {
+            Value::List(items) => items.iter_mut().for_each(|item| item.bind(environment)),
+            Value::Table(table) => table.bind(environment),
+            _ => {}
+        }
+    }
+
     pub fn key(&self) -> &str {
         &self.key
     }

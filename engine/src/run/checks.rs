@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
+use datafusion::logical_expr::ScalarUDF;
 use parking_lot::Mutex;
 
 use crate::budget::Share;
@@ -35,7 +36,7 @@ impl Checker {
         if rows == 0 || (checks.not_null.is_empty() && checks.unique.is_empty() && checks.rows.is_empty()) {
             return Ok(());
         }
-        for (name, query) in self.queries(table, &part.receipt.shape.columns)?.iter() {
+        for (name, query) in self.queries(table, &part.receipt.shape.columns, &project.functions)?.iter() {
             let batches = query
                 .run(vec![project.feed(table, vec![part.clone()])], share)
                 .and_then(Iterator::collect::<Result<Vec<_>>>);
@@ -48,14 +49,15 @@ impl Checker {
         Ok(())
     }
 
-    fn queries(&self, table: &Table, columns: &[Column]) -> Result<Queries> {
+    fn queries(&self, table: &Table, columns: &[Column], functions: &[ScalarUDF]) -> Result<Queries> {
         let mut planned = self.0.lock();
         if let Some((_, queries)) = planned.as_ref().filter(|(known, _)| known == columns) {
             return Ok(queries.clone());
         }
         let (zone, mut all) = (&table.calendar().zone, columns.to_vec());
         table.add_declared(&mut all);
-        let session = Session::new(vec![InputTable::new(0, &table.name, all, &table.layout, zone, 0)], zone)?;
+        let session =
+            Session::new(vec![InputTable::new(0, &table.name, all, &table.layout, zone, 0)], zone, functions)?;
         let plan = |(name, sql): (String, String)| {
             let query = Parsed::new(&format!("{sql} LIMIT {SAMPLE_ROWS}")).and_then(|parsed| session.plan(parsed));
             query

@@ -152,7 +152,7 @@ impl<'a> Pass<'a> {
     /// model is far more likely a fault than a change of type, so it fails its span.
     fn adopt_columns(&mut self, (index, at): SlotId, staged: Staged) -> Result<Staged> {
         let (node, found) = (&self.graph.nodes[index], &staged.receipt.shape.columns);
-        if node.table.source().is_none() || *found == node.columns {
+        if !node.table.discovers_columns() || *found == node.columns {
             return Ok(staged);
         }
         let columns = grow(&node.columns, found);

@@ -91,7 +91,8 @@ pub(super) fn send(
     let mut delivery = sink.replace(span, schema.clone())?;
     match layout.time_index(columns) {
         Some(time) if !is_sorted(feed.clone(), &columns[time])? => {
-            let session = Session::new(vec![InputTable::new(0, "span", columns.to_vec(), &layout, &zone, 0)], &zone)?;
+            let session =
+                Session::new(vec![InputTable::new(0, "span", columns.to_vec(), &layout, &zone, 0)], &zone, &[])?;
             let query = session
                 .plan(Parsed::new(&format!("SELECT * FROM span ORDER BY {}", identifier(&columns[time].name)))?)?;
             for batch in query.run(vec![feed], share)? {

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 
-use super::job::{Outside, confine};
+use super::confine::{Outside, confine};
 use crate::connector::{Input, Intake, Locate, Piece};
 use crate::error::{Error, Result, nearest, quote};
 use crate::project::{ARRIVED_AT, FILE, SourceRole, Table};
@@ -165,6 +165,9 @@ impl Typing<'_, '_> {
         let arrays: Vec<_> = arrays.collect();
         self.refuse_missing_keys(&arrays, locate)?;
         let (span, outside) = match self.scope {
+            Scope::Span(span) if !self.source.drop_outside && self.source.keying.is_some() => {
+                (span, Outside::Refuse("fix the input or its time zone, or set outside = \"keep\" or \"drop\""))
+            }
             Scope::Span(span) if !self.source.drop_outside => {
                 (span, Outside::Refuse("fix the input or its time zone, or set outside = \"drop\""))
             }

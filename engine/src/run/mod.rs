@@ -8,13 +8,17 @@
 mod accept;
 mod checks;
 mod commit;
+mod compute;
+mod confine;
 mod conform;
 mod export;
 mod gather;
+mod ingest;
 mod intake;
 mod job;
 mod keyed;
 mod load;
+mod order;
 mod publish;
 mod report;
 mod resplit;
@@ -30,11 +34,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use commit::Pass;
+pub(crate) use order::Workbench;
 pub(crate) use publish::origin_of;
 pub use report::{Failure, Report, TableReport};
 pub(crate) use report::{Ledger, by_name};
 pub use verify::{TableVerdict, Verdict};
 
+use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Graph, Request};
 use crate::project::Project;
@@ -45,6 +51,8 @@ pub(crate) const STACK_BYTES: usize = 16 << 20;
 /// Of runs that race for a span, one wins each pass, and a long split takes a pass for each commit.
 /// This is far more than either needs.
 const MAX_PASSES: usize = 10_000;
+
+type OnEvent = dyn Fn(Event<&str>) + Send + Sync;
 
 #[derive(Clone)]
 pub struct Options {
@@ -57,21 +65,33 @@ pub struct Options {
     pub commit_every: Duration,
     pub stop: Stop,
     /// Called from any thread; it must return quickly.
-    pub on_event: Arc<dyn Fn(Event) + Send + Sync>,
+    pub on_event: Arc<OnEvent>,
+    /// Where jobs and queries run, if not here.
+    pub cluster: Option<Arc<dyn Cluster>>,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub enum Event<'a> {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event<Text = String> {
     /// This many of a table's spans are about to be looked at. A later pass may plan it again.
     Planned {
-        table: &'a str,
+        table: Text,
         spans: usize,
     },
     /// One of them is done with.
     Settled {
-        table: &'a str,
+        table: Text,
     },
-    Warning(&'a str),
+    Warning(Text),
+}
+
+impl From<Event<&str>> for Event {
+    fn from(event: Event<&str>) -> Self {
+        match event {
+            Event::Planned { table, spans } => Self::Planned { table: table.into(), spans },
+            Event::Settled { table } => Self::Settled { table: table.into() },
+            Event::Warning(warning) => Self::Warning(warning.into()),
+        }
+    }
 }
 
 impl Default for Options {
@@ -83,6 +103,7 @@ impl Default for Options {
             stop: Stop::default(),
             commit_every: Duration::from_secs(30),
             on_event: Arc::new(|_| {}),
+            cluster: None,
         }
     }
 }

@@ -6,21 +6,30 @@ use std::sync::{Arc, LazyLock};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast;
 use parking_lot::Mutex;
 
-use super::aggregates;
 use super::exact::Exact;
 use super::operands::Operands;
+use super::{aggregates, instants};
 use crate::time::Zone;
 use crate::values::Type;
 
+static BY_ZONE: LazyLock<Mutex<HashMap<Zone, SessionState>>> = LazyLock::new(Mutex::default);
+
+/// A zone whose session has this very function, such as its `to_timestamp`.
+pub(super) fn zone_of(function: &ScalarUDF) -> Option<Zone> {
+    let has =
+        |session: &SessionState| session.scalar_functions().get(function.name()).is_some_and(|own| **own == *function);
+    BY_ZONE.lock().iter().find(|(_, session)| has(session)).map(|(zone, _)| zone.clone())
+}
+
 /// A session with no tables, whose SQL runs in `zone` on one thread.
 pub(super) fn session(zone: &Zone) -> Result<SessionState> {
-    static BY_ZONE: LazyLock<Mutex<HashMap<Zone, SessionState>>> = LazyLock::new(Mutex::default);
     let mut sessions = BY_ZONE.lock();
     if let Some(session) = sessions.get(zone) {
         return Ok(session.clone());
@@ -43,6 +52,9 @@ pub(super) fn session(zone: &Zone) -> Result<SessionState> {
         .build();
     for function in aggregates::functions() {
         session.register_udaf(Arc::new(function))?;
+    }
+    for name in instants::NAMES {
+        session.register_udf(instants::in_zone(&*session.udf(name)?, zone.arrow_name()).into())?;
     }
     Ok(sessions.entry(zone.clone()).or_insert(session).clone())
 }

@@ -70,16 +70,26 @@ fn checked(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
         }
         _ => return None,
     };
-    Some(
-        ScalarUDF::new_from_impl(Checked { op, signature: Signature::any(2, Volatility::Immutable) })
-            .call(vec![left, right]),
-    )
+    Some(Checked::function(op).call(vec![left, right]))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
+pub(super) struct Checked {
     op: Operator,
     signature: Signature,
+}
+
+impl Checked {
+    fn function(op: Operator) -> ScalarUDF {
+        Self { op, signature: Signature::any(2, Volatility::Immutable) }.into()
+    }
+
+    pub fn named(name: &str) -> Option<ScalarUDF> {
+        [Operator::Plus, Operator::Minus, Operator::Multiply]
+            .map(Self::function)
+            .into_iter()
+            .find(|function| function.name() == name)
+    }
 }
 
 impl ScalarUDFImpl for Checked {

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Decimal128Type, Schema, SchemaRef};
 
-use super::query::Running;
 use super::statement::SELECTED_PARTITION_KEY;
 use super::{InputTable, Parsed, Session};
 use crate::connector::Listing;
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::{Project, Secrets, SourceRole, Table};
 use crate::run::Options;
-use crate::table::{Digest, Feed, Lake, Log, PARTITION_KEY, Part, Receipt, Snapshot};
+use crate::table::{Batches, Digest, Feed, Lake, Log, PARTITION_KEY, Part, Receipt, Snapshot};
 use crate::time::Span;
 use crate::values::{Column, Type};
 
@@ -21,7 +20,7 @@ pub struct Rows {
     schema: SchemaRef,
     /// The places of the result's columns among the query's.
     shown: Vec<usize>,
-    batches: Running,
+    batches: Batches,
     secrets: Secrets,
 }
 
@@ -125,30 +124,32 @@ impl Project {
             inputs.push(InputTable::new(inputs.len(), &table.name, columns, &feed.layout, &self.zone, 0));
             feeds.push(feed);
         }
-        let query = Session::new(inputs, &self.zone)?.plan(parsed.clone()).map_err(|error| {
-            let missing = parsed
-                .tables
-                .iter()
-                .filter(|_| error.message().starts_with("table '"))
-                .find_map(|name| self.find(name).err());
-            missing.map_or(error, |missing| missing.with_kind(ErrorKind::Data))
-        })?;
+        let (session, cluster) = (
+            Session::new(inputs, &self.zone, &self.functions)?,
+            options.cluster.as_ref().filter(|_| !feeds.is_empty()),
+        );
+        let query =
+            if cluster.is_some() { session.for_cluster() } else { session }.plan(parsed.clone()).map_err(|error| {
+                let missing = parsed
+                    .tables
+                    .iter()
+                    .filter(|_| error.message().starts_with("table '"))
+                    .find_map(|name| self.find(name).err());
+                missing.map_or(error, |missing| missing.with_kind(ErrorKind::Data))
+            })?;
         let starred = parsed.wildcard_columns(query.names.len());
         let shown: Vec<_> =
             (0..query.names.len()).filter(|at| !starred.contains(at) || query.names[*at] != PARTITION_KEY).collect();
+        let named = query.named_schema();
         let field = |at: &usize| {
-            query
-                .optimised
-                .schema()
-                .field(*at)
-                .as_ref()
-                .clone()
-                .with_name(query.names[*at].replace(SELECTED_PARTITION_KEY, PARTITION_KEY))
-                .with_nullable(true)
+            named.field(*at).clone().with_name(query.names[*at].replace(SELECTED_PARTITION_KEY, PARTITION_KEY))
         };
         let schema = Arc::new(Schema::new(shown.iter().map(field).collect::<Vec<_>>()));
-        let mut batches = query.run(feeds, options.share_among(1))?;
-        batches.stop = options.stop.clone();
+        let distributed = cluster.map(|cluster| query.distribute(self, &feeds, cluster, options)).transpose()?;
+        let batches = match distributed.flatten() {
+            Some(batches) => batches,
+            None => Box::new(query.run(feeds, options.share_among(1))?.until(options.stop.clone())),
+        };
         Ok(Rows { schema, shown, secrets: self.secrets.clone(), batches })
     }
 }

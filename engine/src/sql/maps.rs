@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 use crate::time::{Calendar, DAY, Every, FARTHEST, HOUR, MINUTE, SECOND, Span, Zone, floor};
 use crate::values::parse_instant;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(super) enum Map {
     /// To the start of the calendar's span.
     Truncate(Calendar),
@@ -223,23 +223,24 @@ pub(super) fn lower(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
     let cast = |expr: Expr, from: &DataType, to: &DataType| {
         if from == to { expr } else { datafusion::logical_expr::cast(expr, to.clone()) }
     };
-    let mapped = Mapped {
-        name: format!("time{maps:?}:{to}"),
-        maps,
-        output: in_micros(&to),
-        signature: Signature::any(1, Volatility::Immutable),
-    };
-    let call = ScalarUDF::new_from_impl(mapped).call(vec![cast(inner.clone(), &from, &in_micros(&from))]);
+    let mapped = Mapped::function(format!("time{maps:?}:{to}"), maps, in_micros(&to));
+    let call = mapped.call(vec![cast(inner.clone(), &from, &in_micros(&from))]);
     Some(cast(call, &in_micros(&to), &to))
 }
 
 /// Applies maps to a column of dates or microseconds.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Mapped {
+pub(super) struct Mapped {
     name: String,
-    maps: Vec<Map>,
-    output: DataType,
+    pub maps: Vec<Map>,
+    pub output: DataType,
     signature: Signature,
+}
+
+impl Mapped {
+    pub fn function(name: String, maps: Vec<Map>, output: DataType) -> ScalarUDF {
+        Self { name, maps, output, signature: Signature::any(1, Volatility::Immutable) }.into()
+    }
 }
 
 /// So many rows at a time are tried with the last answer.

@@ -2,8 +2,11 @@
 
 mod aggregates;
 mod dialect;
+mod distribute;
 mod exact;
+pub mod functions;
 mod grouping;
+mod instants;
 mod interactive;
 mod lineage;
 mod maps;
@@ -19,8 +22,9 @@ mod spill;
 mod statement;
 mod using;
 
+pub(crate) use distribute::Reading;
 pub use interactive::Rows;
-pub(crate) use model::{BindError, BoundModel};
+pub(crate) use model::{BindError, BoundModel, result_columns};
 pub(crate) use query::{Query, Session};
 pub(crate) use scan::InputTable;
 pub use statement::split_statements;

@@ -34,26 +34,30 @@ pub(crate) enum BindError {
     Definition(Error),
 }
 
+impl From<BindError> for Error {
+    fn from((BindError::Columns(error) | BindError::Definition(error)): BindError) -> Self {
+        error
+    }
+}
+
 impl BoundModel {
-    /// `inputs` are in the order of the table's inputs, and `partitioned` says which have spans.
-    pub fn new(
-        table: &Table,
-        role: &ModelRole,
-        inputs: Vec<InputTable>,
-        partitioned: &[bool],
-    ) -> Result<Self, BindError> {
+    /// `inputs` are in the order of the table's inputs.
+    pub fn new(table: &Table, role: &ModelRole, inputs: Vec<InputTable>) -> Result<Self, BindError> {
         let blame = |error: Error| error.with_kind(ErrorKind::Project).about(&table.name).at(role.sql.place());
         let (unsuited, wrong) = (|error| BindError::Columns(blame(error)), |error| BindError::Definition(blame(error)));
         let calendar = table.calendar();
-        let session = Session::new(inputs, &calendar.zone).map_err(wrong)?;
+        let session = Session::new(inputs, &calendar.zone, &role.functions).map_err(wrong)?;
         let any_span = calendar.span_at(table.start.unwrap_or(0));
         let query = session.plan(role.sql.for_span(any_span, &calendar.zone).map_err(wrong)?).map_err(unsuited)?;
         refuse_varying(&query.analysed).map_err(wrong)?;
         query.try_planning().map_err(unsuited)?;
-        let columns = result_columns(table, &query).map_err(unsuited)?;
+        let found = query.names.iter().zip(query.analysed.schema().fields().iter().map(|field| field.data_type()));
+        // A program's columns are for its jobs to find.
+        let columns =
+            if role.program.is_some() { Vec::new() } else { result_columns(table, found).map_err(unsuited)? };
         let scans = prove(&query.analysed, table.layout.time_index(&columns), calendar);
         let need = |(index, input): (usize, &InputTable)| match role.reads[index] {
-            _ if !partitioned[index] => Ok(Need::Declared(Reads::All)),
+            _ if input.calendar.is_whole() => Ok(Need::Declared(Reads::All)),
             Some(reads) => Ok(Need::Declared(reads)),
             None if calendar.is_whole() => Ok(Need::Declared(Reads::All)),
             None => {
@@ -67,6 +71,10 @@ impl BoundModel {
         let needs = session.inputs.iter().enumerate().map(need).collect::<Result<_>>().map_err(wrong)?;
         let shape = Arc::new(Shape { columns, evidence: Vec::new(), read_as: columns_read(&query.optimised, role) });
         Ok(Self { session, query, shape, needs })
+    }
+
+    pub fn inputs(&self) -> &[InputTable] {
+        &self.session.inputs
     }
 
     /// The time of input number `input` that `span` reads.
@@ -124,15 +132,18 @@ fn refuse_varying(plan: &LogicalPlan) -> Result<()> {
     Ok(())
 }
 
-fn result_columns(table: &Table, query: &Query) -> Result<Vec<Column>> {
+pub(crate) fn result_columns<'a>(
+    table: &Table,
+    found: impl Iterator<Item = (&'a String, &'a DataType)>,
+) -> Result<Vec<Column>> {
     let mut columns: Vec<Column> = Vec::new();
-    for (name, field) in query.names.iter().zip(query.analysed.schema().fields()) {
+    for (name, data_type) in found {
         if find_column(&columns, name).is_some() || name.eq_ignore_ascii_case(PARTITION_KEY) {
             return Err(
                 Error::project(format!("the column name {} is taken", quote(name))).hint("give it another with AS")
             );
         }
-        let ty = match (table.declared_type(name), field.data_type()) {
+        let ty = match (table.declared_type(name), data_type) {
             (Some(declared), _) => declared.clone(),
             // Ranks and row numbers.
             (None, DataType::UInt64) => Type::BigInt,

@@ -28,14 +28,20 @@ pub(super) fn quicken(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
         _ => factor.clone(),
     };
     let factors = vec![bare(left, &types[0]), bare(right, &types[1])];
-    Some(ScalarUDF::new_from_impl(Product { types, signature: Signature::any(2, Volatility::Immutable) }).call(factors))
+    Some(Product::function(types).call(factors))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Product {
+pub(super) struct Product {
     /// Of the two factors, and of the result.
-    types: [DataType; 3],
+    pub types: [DataType; 3],
     signature: Signature,
+}
+
+impl Product {
+    pub fn function(types: [DataType; 3]) -> ScalarUDF {
+        Self { types, signature: Signature::any(2, Volatility::Immutable) }.into()
+    }
 }
 
 fn narrow(array: &ArrayRef) -> Option<ScalarBuffer<i64>> {

@@ -4,12 +4,13 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{FieldRef, Schema};
 use datafusion::catalog::{CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList};
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider};
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionContext;
@@ -31,12 +32,12 @@ const BYTES_PER_GROUP: u64 = 200;
 
 /// Some tables, and the zone in which SQL over them runs.
 pub(crate) struct Session {
-    state: SessionState,
+    pub(super) state: SessionState,
     pub inputs: Vec<InputTable>,
 }
 
 pub(crate) struct Query {
-    session: Arc<Session>,
+    pub(super) session: Arc<Session>,
     pub(super) analysed: LogicalPlan,
     pub(super) optimised: LogicalPlan,
     /// The result's column names, in their own spelling.
@@ -58,13 +59,14 @@ enum Operators {
 }
 
 impl Session {
-    pub fn new(inputs: Vec<InputTable>, zone: &Zone) -> Result<Arc<Self>> {
+    pub fn new(inputs: Vec<InputTable>, zone: &Zone, functions: &[ScalarUDF]) -> Result<Arc<Self>> {
         let (tables, catalog, catalogs) =
             (MemorySchemaProvider::new(), MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
         for input in &inputs {
             tables.register_table(input.name.clone(), Arc::new(input.clone()))?;
         }
         let context = SessionContext::new_with_state(dialect::session(zone)?);
+        functions.iter().for_each(|function| context.register_udf(function.clone()));
         let state = context.state_ref();
         let names = state.read().config_options().catalog.clone();
         catalog.register_schema(&names.default_schema, Arc::new(tables))?;
@@ -131,6 +133,16 @@ impl Session {
 }
 
 impl Query {
+    /// The result's schema, with the names in their own spelling.
+    pub fn named_schema(&self) -> Schema {
+        let named = |(field, name): (&FieldRef, &String)| field.as_ref().clone().with_name(name).with_nullable(true);
+        Schema::new(self.optimised.schema().fields().iter().zip(&self.names).map(named).collect::<Vec<_>>())
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.optimised.exists(|node| Ok(matches!(node, LogicalPlan::Sort(_)))).unwrap_or(true)
+    }
+
     /// Starts the query over one feed for each of the session's inputs.
     pub fn run(self: &Arc<Self>, feeds: Vec<Feed>, share: Share) -> Result<Running> {
         let feeds = Arc::new(Feeds(feeds));
@@ -209,10 +221,14 @@ pub(crate) struct Running {
     reusable: Option<Physical>,
     /// What it takes to start again, until the first rows are out.
     fallback: Option<(Arc<Feeds>, Share, Operators)>,
-    pub(super) stop: Stop,
+    stop: Stop,
 }
 
 impl Running {
+    pub(super) fn until(self, stop: Stop) -> Self {
+        Self { stop, ..self }
+    }
+
     fn advance(&mut self) -> Result<Option<RecordBatch>> {
         let Streamed { stream, runtime } = &mut self.stream;
         let next = runtime.block_on(self.stop.or_else(stream.next()))?.transpose().map_err(Error::from);

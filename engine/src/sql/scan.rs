@@ -16,14 +16,15 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 
 use super::maps::{Map, placement};
 use super::prune::Prune;
 use crate::project::Layout;
-use crate::table::Feed;
+use crate::table::{Feed, Slice};
 use crate::time::{Calendar, Zone};
 use crate::values::{Column, Type};
 
@@ -36,10 +37,10 @@ pub(crate) struct InputTable {
     pub columns: Vec<Column>,
     pub(super) index: usize,
     pub(super) time: Option<usize>,
-    calendar: Calendar,
+    pub(super) calendar: Calendar,
     schema: SchemaRef,
     /// A guess at the rows that one job reads, which orders joins.
-    rows: u64,
+    pub rows: u64,
 }
 
 impl InputTable {
@@ -90,16 +91,19 @@ impl TableProvider for InputTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let prune = Prune::All(filters.iter().map(|filter| self.prune(filter)).collect::<Result<_>>()?);
         let known = state.config().get_extension::<Feeds>().map(|feeds| pruned(&feeds.0[self.index], &prune));
-        let streams = known.as_ref().map_or(1, |feed| feed.slices().len().clamp(1, state.config().target_partitions()));
+        let most = state.config().target_partitions();
+        let streams = known.as_ref().map_or(1, |feed| feed.slices(most).len().clamp(1, most));
         let properties = PlanProperties::new(
             EquivalenceProperties::new(project_schema(&self.schema, projection)?),
             Partitioning::UnknownPartitioning(streams),
             EmissionType::Incremental,
             Boundedness::Bounded,
-        );
+        )
+        .with_scheduling_type(SchedulingType::Cooperative);
         Ok(Arc::new(Scan {
             name: self.name.clone(),
             index: self.index,
+            most_streams: most,
             prune,
             rows: known.as_ref().map_or(self.rows, Feed::rows),
             partitions: known.map(|feed| feed.parts.len()),
@@ -115,14 +119,25 @@ fn pruned(feed: &Feed, prune: &Prune) -> Feed {
 }
 
 #[derive(Debug)]
-struct Scan {
-    name: String,
+pub(super) struct Scan {
+    pub name: String,
     index: usize,
+    most_streams: usize,
     prune: Prune,
-    rows: u64,
+    pub rows: u64,
     /// How many partitions are left after pruning, if the plan was made for one set of them.
     partitions: Option<usize>,
     properties: Arc<PlanProperties>,
+}
+
+impl Scan {
+    /// The partitions that it reads, and each stream's slices of them.
+    pub fn divide(&self, feeds: &Feeds) -> (Feed, Vec<Vec<Slice>>) {
+        let (feed, streams) =
+            (pruned(&feeds.0[self.index], &self.prune), self.properties.partitioning.partition_count());
+        let slices = feed.slices(self.most_streams);
+        (feed, (0..streams).map(|stream| slices.iter().copied().skip(stream).step_by(streams).collect()).collect())
+    }
 }
 
 impl DisplayAs for Scan {
@@ -166,11 +181,11 @@ impl ExecutionPlan for Scan {
 
     fn execute(&self, stream: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let feeds = context.session_config().get_extension::<Feeds>();
-        let feed =
-            pruned(&feeds.ok_or_else(|| internal_datafusion_err!("the scan has no input"))?.0[self.index], &self.prune);
-        let schema = self.schema();
-        let own = feed.slices().into_iter().skip(stream).step_by(self.properties.partitioning.partition_count());
+        let (feed, mut streams) =
+            self.divide(&*feeds.ok_or_else(|| internal_datafusion_err!("the scan has no input"))?);
+        let (schema, own) = (self.schema(), streams.swap_remove(stream).into_iter());
         let batches = own.flat_map(move |slice| feed.read(slice, &schema)).map(|batch| Ok(batch?));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
+        // A task that never yields keeps those that it wakes from the other cores, and cannot be cancelled.
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches)))))
     }
 }

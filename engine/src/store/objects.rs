@@ -133,7 +133,7 @@ impl Objects {
         let (uploads, done) = &*self.uploads;
         let mut uploads = uploads.lock();
         done.wait_while(&mut uploads, |uploads| uploads.running.contains_key(path));
-        uploads.failed.remove(path).map_or(Ok(()), Err)
+        uploads.failed.get(path).cloned().map_or(Ok(()), Err)
     }
 
     fn picks_one_winner(&self) -> Result<bool> {

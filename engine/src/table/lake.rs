@@ -1,4 +1,4 @@
-//! Parquet files that are read where they lie (`store = false`).
+//! Parquet files or generated rows that are read in place (`store = false`).
 //!
 //! A span's receipt comes from the listing and the files' footers. Its digest is a hash of the files'
 //! names and versions, so a file that is written again makes its readers stale, whatever its rows.
@@ -10,9 +10,9 @@ use arrow::compute::take;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ParquetMetaDataReader;
 
-use super::reader::{column_named, parquet_reader};
+use super::reader::{BATCH_ROWS, column_named, parquet_reader};
 use super::{Batches, Digest, Shape};
-use crate::connector::{Piece, Source};
+use crate::connector::{InPlace, Piece, Portion, Source};
 use crate::error::{Error, Result};
 use crate::project::{SourceRole, Table};
 use crate::time::Zone;
@@ -45,18 +45,21 @@ impl Lake {
         let mut digest = Digest::default();
         for piece in pieces {
             let blame = |error: Error| error.at(source.connector.describe(piece));
-            let footer = ArrowReaderMetadata::load(&source.connector.open(piece)?, ArrowReaderOptions::new());
-            let footer =
-                footer.map_err(|error| blame(Error::from(error).hint("store = false reads Parquet files only")))?;
+            let (schema, rows) = match source.connector.open(piece)? {
+                InPlace::Generated(generator) => (generator.schema(), generator.rows()),
+                InPlace::Parquet(blob) => ArrowReaderMetadata::load(&blob, ArrowReaderOptions::new())
+                    .map(|footer| (footer.schema().clone(), footer.metadata().file_metadata().num_rows() as u64))
+                    .map_err(|error| blame(Error::from(error).hint("store = false reads Parquet files only")))?,
+            };
             let mut found = Vec::new();
-            for field in footer.schema().fields().iter().filter(|field| !source.excludes(field.name())) {
+            for field in schema.fields().iter().filter(|field| !source.excludes(field.name())) {
                 found.push((field.name().clone(), Evidence::of(Type::of(field.data_type()).map_err(blame)?)));
             }
             for (name, value) in source
                 .connector
                 .constants(piece)
                 .into_iter()
-                .filter(|(name, _)| footer.schema().column_with_name(name).is_none() && !source.excludes(name))
+                .filter(|(name, _)| schema.column_with_name(name).is_none() && !source.excludes(name))
             {
                 let mut evidence = Evidence::default();
                 examine(
@@ -86,16 +89,13 @@ impl Lake {
                     table.declared_type(&name).cloned().unwrap_or_else(|| evidence.above(&shape.columns[at].ty));
             }
             let identity = format!("{}\0{}\0{}\0{}", piece.id, piece.version, piece.bytes, table.fingerprint);
-            digest += Digest {
-                rows: footer.metadata().file_metadata().num_rows() as u64,
-                sum: xxhash_rust::xxh3::xxh3_128(identity.as_bytes()),
-            };
+            digest += Digest { rows, sum: xxhash_rust::xxh3::xxh3_128(identity.as_bytes()) };
         }
         Ok((digest, shape))
     }
 
     /// The named columns of one file, in their stored form.
-    pub(super) fn read(self: &Arc<Self>, piece: &Piece, names: &[&String]) -> Result<Batches> {
+    pub(super) fn read(self: &Arc<Self>, piece: &Piece, names: &[&String], portion: Portion) -> Result<Batches> {
         let (place, constants) = (self.source.describe(piece), self.source.constants(piece));
         let columns: Vec<Column> = self
             .columns
@@ -103,14 +103,25 @@ impl Lake {
             .filter(|column| names.iter().any(|name| crate::values::same_name(name, &column.name)))
             .cloned()
             .collect();
-        let blob = self.source.open(piece)?;
-        let reader = ParquetMetaDataReader::new()
-            .parse_and_finish(&blob)
-            .and_then(|metadata| parquet_reader(blob, metadata, names))
-            .map_err(|error| Error::from(error).at(&place))?;
+        let reader: Batches = match self.source.open(piece)? {
+            InPlace::Parquet(blob) => {
+                let metadata = ParquetMetaDataReader::new().parse_and_finish(&blob);
+                let reader = metadata.and_then(|metadata| parquet_reader(blob, metadata, names, portion));
+                Box::new(reader.map_err(|error| Error::from(error).at(&place))?.map(|batch| Ok(batch?)))
+            }
+            InPlace::Generated(generator) => {
+                let (schema, rows) = (generator.schema(), portion.among(generator.rows() as usize));
+                let is_wanted = |at: &usize| find_column(&columns, schema.field(*at).name()).is_some();
+                let wanted: Vec<_> = (0..schema.fields().len()).filter(is_wanted).collect();
+                let starts = rows.clone().step_by(BATCH_ROWS);
+                Box::new(starts.map(move |start| {
+                    generator.generate(&wanted, start as u64..rows.end.min(start + BATCH_ROWS) as u64)
+                }))
+            }
+        };
         let (lake, schema) = (self.clone(), schema_of(&columns, &Zone::utc()));
         Ok(Box::new(reader.map(move |batch| {
-            let batch = batch.map_err(|error| Error::from(error).at(&place))?;
+            let batch = batch.map_err(|error| error.at(&place))?;
             let rows = batch.num_rows();
             let array = |column: &Column| {
                 let cast = |array: &ArrayRef| {

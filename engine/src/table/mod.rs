@@ -28,7 +28,7 @@ pub(crate) use lake::Lake;
 pub use log::Commit;
 pub(crate) use log::Log;
 pub(crate) use manifest::{Loaded, Manifest};
-pub(crate) use reader::{Batches, Feed, Part, column_named, instants, read_file};
+pub(crate) use reader::{Batches, Feed, Part, Slice, column_named, instants, read_file};
 pub(crate) use receipt::{DataFile, InputRead, Receipt, Shape};
 pub(crate) use restore::restore;
 pub(crate) use shared::Shared;

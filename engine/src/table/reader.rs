@@ -16,15 +16,20 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::ChunkReader;
 
+use serde::{Deserialize, Serialize};
+
 use super::checksum::Checked;
 use super::{DataFile, Lake, PARTITION_KEY, Receipt, Shared};
+use crate::connector::Portion;
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::Layout;
 use crate::store::Store;
 use crate::time::{Calendar, DAY, Span};
 use crate::values::{in_zone, same_name};
 
-const BATCH_ROWS: usize = 8192;
+pub(super) const BATCH_ROWS: usize = 8192;
+/// A file with fewer rows is not worth dividing among cores.
+const DIVISIBLE_ROWS: u64 = 600_000;
 
 pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -48,25 +53,32 @@ pub(crate) struct Part {
 }
 
 /// A share of a feed that can be read by itself.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Slice {
-    part: usize,
+    pub part: usize,
     /// A file, or a batch if the part is in memory.
     index: usize,
+    portion: Portion,
 }
 
 impl Feed {
-    pub fn slices(&self) -> Vec<Slice> {
+    /// If there are too few files to keep this many streams evenly busy, large ones are divided.
+    pub fn slices(&self, streams: usize) -> Vec<Slice> {
         let count = |part: &Part| match &part.kept {
             _ if self.lake.is_some() => part.receipt.pieces.len(),
             Some(kept) => kept.len(),
             None => part.receipt.files.len(),
         };
-        self.parts
-            .iter()
-            .enumerate()
-            .flat_map(|(n, part)| (0..count(part)).map(move |index| Slice { part: n, index }))
-            .collect()
+        let are_few = self.parts.iter().map(count).sum::<usize>() < 8 * streams;
+        let mut slices = Vec::new();
+        for (at, part) in self.parts.iter().enumerate() {
+            let is_large = part.shared.is_none() && part.receipt.digest.rows >= DIVISIBLE_ROWS * count(part) as u64;
+            let portions = if are_few && is_large && part.kept.is_none() { streams } else { 1 };
+            for index in 0..count(part) {
+                slices.extend(Portion::each(portions).map(|portion| Slice { part: at, index, portion }));
+            }
+        }
+        slices
     }
 
     pub fn rows(&self) -> u64 {
@@ -75,7 +87,7 @@ impl Feed {
 
     /// Every row, as batches of `schema`.
     pub fn read_all(self, schema: SchemaRef) -> Batches {
-        Box::new(self.slices().into_iter().flat_map(move |slice| self.read(slice, &schema)))
+        Box::new(self.slices(1).into_iter().flat_map(move |slice| self.read(slice, &schema)))
     }
 
     /// One slice, as batches of `schema`. Columns are found by name; one that is absent is NULL.
@@ -86,8 +98,8 @@ impl Feed {
         let time = self.layout.time.clone().filter(|_| self.lake.is_some() || !self.range.covers(span));
         let names: Vec<_> = schema.fields().iter().map(|field| field.name()).chain(&time).collect();
         let decode = |names: &[&String]| match &self.lake {
-            Some(lake) => lake.read(&part.receipt.pieces[slice.index], names),
-            None => self.open(&part.receipt.files[slice.index], span, names),
+            Some(lake) => lake.read(&part.receipt.pieces[slice.index], names, slice.portion),
+            None => self.open((&part.receipt.files[slice.index], slice.portion), span, names),
         };
         let batches = match (part.kept.as_ref().filter(|_| self.lake.is_none()), &part.shared) {
             (Some(kept), _) => Ok(Box::new(std::iter::once(Ok(kept[slice.index].clone()))) as Batches),
@@ -126,9 +138,9 @@ impl Feed {
         }))
     }
 
-    fn open(&self, file: &DataFile, span: Span, names: &[&String]) -> Result<Batches> {
+    fn open(&self, file: (&DataFile, Portion), span: Span, names: &[&String]) -> Result<Batches> {
         let hint = format!("restore it, or `spanwise rebuild {} {}`", self.folder, self.layout.calendar.key(span));
-        read_file(&*self.store, &self.folder, file, names, hint)
+        read_portion(&*self.store, &self.folder, file, names, hint)
     }
 }
 
@@ -140,13 +152,23 @@ pub(crate) fn read_file(
     names: &[&String],
     hint: String,
 ) -> Result<Batches> {
+    read_portion(store, folder, (file, Portion::WHOLE), names, hint)
+}
+
+fn read_portion(
+    store: &dyn Store,
+    folder: &str,
+    (file, portion): (&DataFile, Portion),
+    names: &[&String],
+    hint: String,
+) -> Result<Batches> {
     let path = format!("{folder}/{}", file.path);
     let (blob, place) = (store.open(&path).map_err(|error| error.hint(&hint))?, store.describe(&path));
     let damaged = move |why: String| {
         let why = why.rsplit("error: ").next().unwrap_or_default();
         Error::new(ErrorKind::Damage, format!("{place} is damaged: {why}")).hint(&hint)
     };
-    let reader = Checked::open(blob, file).and_then(|(file, metadata)| parquet_reader(file, metadata, names));
+    let reader = Checked::open(blob, file).and_then(|(file, metadata)| parquet_reader(file, metadata, names, portion));
     let reader = reader.map_err(|error| damaged(error.to_string()))?;
     Ok(Box::new(reader.map(move |batch| batch.map_err(|error| damaged(error.to_string())))))
 }
@@ -155,6 +177,7 @@ pub(super) fn parquet_reader(
     file: impl ChunkReader + 'static,
     metadata: ParquetMetaData,
     names: &[&String],
+    portion: Portion,
 ) -> Result<ParquetRecordBatchReader, ParquetError> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let mut metadata = ArrowReaderMetadata::try_new(metadata.into(), options)?;
@@ -171,7 +194,9 @@ pub(super) fn parquet_reader(
             ArrowReaderMetadata::try_new(metadata.metadata().clone(), ArrowReaderOptions::new().with_schema(schema))?;
     }
     let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
+    let groups = portion.among(metadata.metadata().num_row_groups()).collect();
     ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
+        .with_row_groups(groups)
         .with_projection(mask)
         .with_batch_size(BATCH_ROWS)
         .build()

@@ -248,7 +248,8 @@ fn with_checksum(id: u64, bytes: &[u8]) -> u64 {
     id & !LOW | xxh3_64_with_seed(bytes, id & !LOW) & LOW
 }
 
-const MEND: &str = "restore it from a backup, or `spanwise rollback` the table to a version that is whole";
+const MEND: &str = "restore it from a backup, or `spanwise rollback` the table to a version that is whole; \
+    if there is none, delete the table's folder to build it from nothing";
 
 /// Reads a receipt or a log entry.
 pub(super) fn required(store: &dyn Store, path: &str, limit: Option<u64>) -> Result<Bytes> {

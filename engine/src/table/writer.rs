@@ -152,6 +152,13 @@ impl<'a> PartitionWriter<'a> {
         Ok(())
     }
 
+    /// Takes over what another writer of the same columns has written, as the rows that follow its own.
+    pub fn absorb(&mut self, other: Written) {
+        self.digest += other.digest;
+        self.files.extend(other.files);
+        self.kept = None;
+    }
+
     /// If `previous` holds the same rows in files that fit these columns, its files are kept.
     pub fn finish(mut self, previous: Option<&Receipt>) -> Result<Written> {
         let files = match previous.filter(|previous| previous.digest == self.digest && previous.fits(&self.stored.0)) {

@@ -12,6 +12,7 @@ mod datetime;
 mod evidence;
 mod nested;
 mod number;
+pub mod portable;
 mod types;
 
 pub(crate) use cast::{cast_exactly, in_zone};

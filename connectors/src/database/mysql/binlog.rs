@@ -10,7 +10,8 @@ use spanwise_engine::values::Type;
 use spanwise_engine::{Error, ErrorKind, Result};
 
 use super::session::{Connection, failure};
-use super::{MySql, progress, text};
+use super::snapshot::binlog_place;
+use super::{MySql, text};
 use crate::database::{Column, Followed, Following, MOST_KEYS, Printed, Session};
 
 /// MySQL logs a transaction before others can see it. Those this recent are read again by the next run.
@@ -82,9 +83,8 @@ pub(super) fn follow(
 ) -> Result<Followed> {
     let (mut end, now): (Place, u64) =
         serde_json::from_value(prepared).map_err(|error| Error::io("cannot read a position", error))?;
-    let snapshot = progress(session)?;
-    if let [file, offset] = &snapshot[..] {
-        end = Place { file: file[1].clone(), offset: offset[1].parse().unwrap_or(4), created: None, is_exact: true };
+    if let Some((file, offset)) = binlog_place(session)? {
+        end = Place { file, offset: offset.parse().unwrap_or(4), created: None, is_exact: true };
     }
     let last: Option<Place> = following.last.and_then(|last| serde_json::from_value(last.clone()).ok());
     let blind_spot = blind_spot(session, following)?;

@@ -2,6 +2,7 @@
 
 mod binlog;
 mod session;
+mod snapshot;
 mod table;
 mod write;
 
@@ -13,9 +14,6 @@ use spanwise_engine::{Error, Result};
 
 use super::address::{Address, CONNECT_TIMEOUT, Tls};
 use super::{Column, Followed, Following, LocalHash, Printed, Server, Session, Table};
-
-/// Sessions that start their snapshots while nothing is written share one. This is tried so often.
-const SNAPSHOT_TRIES: usize = 50;
 
 pub(super) struct MySql {
     address: Address,
@@ -59,16 +57,6 @@ fn double_crc(line: &[u8], reversed: &mut Vec<u8>) -> i64 {
     i64::from(crc32fast::hash(reversed) >> 1) << 32 | i64::from(crc32fast::hash(line))
 }
 
-/// Changes with every commit. MariaDB's place in the binlog is that of the session's snapshot.
-fn progress(session: &mut dyn Session) -> Result<Vec<Vec<String>>> {
-    let names =
-        "'Binlog_snapshot_file', 'Binlog_snapshot_position', 'Innodb_lsn_current', 'Innodb_redo_log_current_lsn'";
-    let mut rows = session.query(&format!("SHOW STATUS WHERE Variable_name IN ({names})"))?;
-    let has_binlog = rows.iter().any(|row| row[0].eq_ignore_ascii_case("Binlog_snapshot_file") && !row[1].is_empty());
-    rows.retain(|row| row[0].to_lowercase().starts_with("binlog") == has_binlog);
-    Ok(rows)
-}
-
 impl Server for MySql {
     fn address(&self) -> &Address {
         &self.address
@@ -98,22 +86,9 @@ impl Server for MySql {
     }
 
     fn snapshot(&self, first: Box<dyn Session>, table: &Table, more: usize) -> Result<Vec<Box<dyn Session>>> {
-        let start = |session: &mut Box<dyn Session>| {
-            session.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY").map(drop)
-        };
         // A server that takes no more connections is read through those that there are.
-        let mut sessions: Vec<_> = std::iter::once(first).chain((0..more).map_while(|_| self.connect().ok())).collect();
-        for _ in (0..SNAPSHOT_TRIES).take_while(|_| more > 0 && !table.is_view) {
-            sessions[0].query("COMMIT")?;
-            let before = progress(&mut *sessions[0])?;
-            sessions.iter_mut().try_for_each(start)?;
-            let after = sessions.iter_mut().map(|session| progress(&mut **session)).collect::<Result<Vec<_>>>()?;
-            if !before.is_empty() && after.iter().all(|own| *own == before) {
-                return Ok(sessions);
-            }
-        }
-        sessions.truncate(1);
-        start(&mut sessions[0]).map(|()| sessions)
+        let others = (0..more).take_while(|_| !table.is_view).map_while(|_| self.connect().ok());
+        snapshot::share(std::iter::once(first).chain(others).collect())
     }
 
     fn line(&self, columns: &[Column]) -> String {

@@ -24,7 +24,7 @@ const PAGE: (usize, usize) = (8 << 10, 256 << 10);
 enum Values {
     /// Deltas pack these about as well as a compressor does, and several times faster.
     Integers(Vec<i64>),
-    /// Decimals of more than 18 digits, whose leading bytes seldom change from one to the next.
+    /// Decimals of more than 18 digits. Polars reads no encoding of them that is tighter than plain.
     Wide(Vec<i128>),
     Texts(Texts),
 }
@@ -123,9 +123,12 @@ impl Chunk {
                 Encoding::DELTA_BINARY_PACKED
             }
             Values::Wide(values) => {
-                pack::prefixed(values, self.column.type_length() as usize, &mut page);
-                values.clear();
-                Encoding::DELTA_BYTE_ARRAY
+                let unused = 16 - self.column.type_length() as usize;
+                for digits in values.drain(..) {
+                    page.extend_from_slice(&(digits << (8 * unused)).to_be_bytes());
+                    page.truncate(page.len() - unused);
+                }
+                Encoding::PLAIN
             }
             Values::Texts(texts) => texts.encode(&mut page),
         };
@@ -141,7 +144,7 @@ impl Chunk {
     }
 
     fn compression(&self) -> Compression {
-        if matches!(self.values, Values::Texts(_)) { Compression::SNAPPY } else { Compression::UNCOMPRESSED }
+        if matches!(self.values, Values::Integers(_)) { Compression::UNCOMPRESSED } else { Compression::SNAPPY }
     }
 
     fn append(&mut self, mut bytes: Vec<u8>, page: impl FnOnce(Bytes) -> Page) -> Result<()> {

@@ -107,24 +107,3 @@ fn differences<const NARROW: bool>(
     }
     (least, widths)
 }
-
-/// `DELTA_BYTE_ARRAY` of big-endian numbers of `width` bytes. Leading bytes that all have in common are written once.
-pub(super) fn prefixed(values: &[i128], width: usize, out: &mut Vec<u8>) {
-    let differing = values.iter().fold(0, |bits, value| bits | (value ^ values[0]));
-    // Where signs are mixed, each value shares what it can with the one before.
-    let own = |bits: i128| (16 - bits.leading_zeros() as usize / 8).min(width);
-    let mut lengths = vec![own(differing) as i64; values.len()];
-    if differing < 0 {
-        lengths[1..]
-            .iter_mut()
-            .zip(values.windows(2))
-            .for_each(|(length, pair)| *length = own(pair[0] ^ pair[1]) as i64);
-    }
-    lengths.iter_mut().take(1).for_each(|first| *first = width as i64);
-    deltas::<true>(&lengths.iter().map(|length| width as i64 - length).collect::<Vec<_>>(), out);
-    deltas::<true>(&lengths, out);
-    for (value, length) in values.iter().zip(lengths) {
-        out.extend_from_slice(&value.wrapping_shl(8 * (16 - length as u32)).to_be_bytes());
-        out.truncate(out.len() + length as usize - 16);
-    }
-}

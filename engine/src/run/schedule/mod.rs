@@ -4,7 +4,10 @@
 //! that they find their input in memory, and on finishing asks the decision again for the slots that
 //! were waiting on it. A slot watches only one unsettled input at a time, so a model that reads all
 //! of history costs no more edges than one that reads a day. Sources that wait on the network are
-//! fetched by threads of their own, a few spans ahead of the workers.
+//! fetched by threads of their own, a few spans ahead of the workers. With a cluster, another thread
+//! sends it the jobs that it can run.
+
+mod dispatch;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -24,7 +27,7 @@ use crate::project::Table;
 
 /// The most that one span's staged rows may take of memory.
 const KEPT_BYTES_PER_SPAN: usize = 64 << 20;
-/// A query over fewer rows is not worth splitting among idle cores.
+/// A job over fewer rows is not worth splitting among idle cores.
 const WIDE_ROWS: u64 = 500_000;
 
 /// How often the thread that commits looks at the clock, and whether it has been asked to stop.
@@ -42,6 +45,7 @@ struct Ready {
 struct Board<'p, 'a> {
     pass: &'p mut Pass<'a>,
     ready: BinaryHeap<Ready>,
+    for_cluster: Vec<Ready>,
     /// For each node: slots to fetch, and how many are being fetched or wait for a worker.
     to_fetch: Vec<(VecDeque<usize>, usize)>,
     watchers: HashMap<SlotId, Vec<SlotId>>,
@@ -76,7 +80,10 @@ impl Pass<'_> {
         let fetchers: Vec<usize> = (0..board.to_fetch.len())
             .flat_map(|node| vec![node; board.concurrency(node).min(board.to_fetch[node].0.len())])
             .collect();
-        let board = Mutex::new(Board { fetchers: fetchers.len(), ..board });
+        let has_remote_jobs =
+            !board.for_cluster.is_empty() || board.watchers.values().flatten().any(|id| board.is_remote(id.0));
+        let cluster = options.cluster.as_ref().filter(|_| has_remote_jobs);
+        let board = Mutex::new(Board { fetchers: fetchers.len() + usize::from(cluster.is_some()), ..board });
         let shared = &Shared { board, changed: Condvar::new(), checkers, cores: options.workers() };
         pool.in_place_scope(|scope| {
             std::thread::scope(|threads| {
@@ -87,6 +94,9 @@ impl Pass<'_> {
                     });
                 }
                 let mut board = shared.board.lock();
+                if let Some(cluster) = cluster {
+                    threads.spawn(|| shared.dispatch(cluster, scope));
+                }
                 shared.start_workers(&mut board, scope);
                 while board.workers + board.fetchers > 0 {
                     if board.is_time_to_commit() {
@@ -118,8 +128,12 @@ impl<'p, 'a> Shared<'p, 'a> {
             if board.concurrency(id.0) > 0 {
                 self.changed.notify_all();
             }
-            if board.running == 0 && board.ready.is_empty() && job.input_rows() >= WIDE_ROWS {
-                job.share = board.pass.graph.options.share_among(1);
+            let jobs = board.running
+                + board.ready.len()
+                + board.to_fetch.iter().map(|(queue, _)| queue.len()).sum::<usize>()
+                + 1;
+            if job.input_rows() >= WIDE_ROWS {
+                job.share = board.pass.graph.options.share_among(jobs);
             }
             board.running += 1;
             let result = MutexGuard::unlocked(&mut board, || job.run(&self.checkers[id.0]));
@@ -200,6 +214,7 @@ impl<'p, 'a> Board<'p, 'a> {
         let mut board = Self {
             pass,
             ready,
+            for_cluster: Vec::new(),
             to_fetch,
             watchers,
             readers,
@@ -235,21 +250,26 @@ impl<'p, 'a> Board<'p, 'a> {
         self.next_commit = Instant::now() + self.pass.graph.options.commit_every;
     }
 
+    fn is_remote(&self, node: usize) -> bool {
+        self.pass.graph.options.cluster.is_some() && self.pass.graph.nodes[node].table.is_portable()
+    }
+
     fn concurrency(&self, node: usize) -> usize {
         self.pass.graph.nodes[node]
             .table
             .source()
-            .filter(|source| source.stores)
+            .filter(|source| source.stores && !self.is_remote(node))
             .map_or(0, |source| source.connector.concurrency())
     }
 
     fn make_ready(&mut self, (node, slot): SlotId) {
         let of = &self.pass.graph.nodes[node];
-        self.ready.push(Ready {
+        let ready = Ready {
             is_derived: of.table.source().is_none(),
             start: Reverse(of.slots[slot].span.start),
             id: (node, slot),
-        });
+        };
+        if self.is_remote(node) { self.for_cluster.push(ready) } else { self.ready.push(ready) }
     }
 
     /// The slots that a job reads, of those inputs where that is just one with a span.

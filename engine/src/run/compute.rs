@@ -1,0 +1,162 @@
+//! A model's job.
+
+use std::io::{BufReader, BufWriter, Seek};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use parking_lot::Mutex;
+
+use super::confine::{Outside, confine};
+use super::job::{Job, Staged, on_threads};
+use crate::budget::Share;
+use crate::error::{Error, Result, cannot_spill};
+use crate::program::Program;
+use crate::project::Table;
+use crate::sql::result_columns;
+use crate::table::{Batches, PartitionWriter, Shape, column_named, instants};
+use crate::time::{Span, Zone};
+use crate::values::{Column, Misfit, Spelling, cast_exactly, grow, portable};
+
+/// A result gets a writer on each of the job's cores once it has this many rows.
+const ROWS_FOR_MORE_WRITERS: u64 = 256 << 10;
+
+/// Gives a model's rows their stored form.
+struct Finisher<'a> {
+    table: &'a Table,
+    place: &'a str,
+    shape: Arc<Shape>,
+    spelling: Spelling,
+    span: Span,
+    outside: Outside,
+    /// The time beyond which a row is in none of the model's spans, if that can happen.
+    inherited: Option<Span>,
+    strays: AtomicBool,
+}
+
+impl Finisher<'_> {
+    /// The rows within the span.
+    fn finish(&self, batch: Result<RecordBatch>) -> Result<(Vec<ArrayRef>, usize)> {
+        let (table, columns, batch) = (self.table, &self.shape.columns, batch.map_err(|error| error.at(self.place))?);
+        let blame =
+            |(at, misfit): (usize, Misfit)| misfit.error.at(format!("{}, column {}", self.place, columns[at].name));
+        let stored = batch.columns().iter().enumerate().map(|(at, array)| {
+            cast_exactly(array, &columns[at].ty, &self.spelling)
+                .map_err(|misfit| blame((at, misfit)).hint("round it in the query, or give it a wider type"))
+        });
+        let (stored, all): (Vec<_>, _) = (stored.collect::<Result<_>>()?, batch.num_rows());
+        let (arrays, rows) = confine(table, columns, stored.clone(), all, self.span, self.outside).map_err(blame)?;
+        if let Some((time, inherited)) = table.layout.time_index(columns).zip(self.inherited).filter(|_| rows < all)
+            && !inherited.contains_all(&instants(&stored[time], table.calendar())?)
+        {
+            self.strays.store(true, Ordering::Relaxed);
+        }
+        Ok((arrays, rows))
+    }
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn compute(&mut self) -> Result<Staged> {
+        let (finisher, mut batches, is_ordered) = self.start()?;
+        let write = |writer: &mut PartitionWriter, batch| {
+            finisher.finish(batch).and_then(|(arrays, rows)| writer.write(&arrays, rows))
+        };
+        let (mut writer, cores) = (self.writer(&finisher.shape), self.share.cores);
+        while let Some(batch) =
+            (is_ordered || cores == 1 || writer.rows() < ROWS_FOR_MORE_WRITERS).then(|| batches.next()).flatten()
+        {
+            write(&mut writer, batch)?;
+        }
+        if !is_ordered && cores > 1 && writer.rows() >= ROWS_FOR_MORE_WRITERS {
+            (self.share, self.room) = (Share { cores: 1, bytes: self.share.bytes / cores }, 0);
+            let writers: Vec<_> =
+                std::iter::once(writer).chain((1..cores).map(|_| self.writer(&finisher.shape))).collect();
+            let queue = Mutex::new(Some(batches.fuse()));
+            let results = on_threads(writers, |mut writer| {
+                let written = std::iter::from_fn(|| queue.lock().as_mut()?.next())
+                    .try_for_each(|batch| write(&mut writer, batch));
+                written.inspect_err(|_| *queue.lock() = None).and_then(|()| writer.finish(None))
+            });
+            writer = self.writer(&finisher.shape);
+            let absorbed: Vec<_> =
+                results.into_iter().map(|written| written.map(|written| writer.absorb(written))).collect();
+            absorbed.into_iter().collect::<Result<()>>()?;
+        }
+        let written = writer.finish(self.keepable())?;
+        Ok(Staged { strays: finisher.strays.into_inner(), ..self.stage(finisher.shape, written) })
+    }
+
+    /// Passes on the model's rows within the span, in their stored form.
+    pub fn each_result(&mut self, mut take: impl FnMut(&[ArrayRef], usize) -> Result<()>) -> Result<()> {
+        let (finisher, mut batches, _) = self.start()?;
+        batches.try_for_each(|batch| finisher.finish(batch).and_then(|(arrays, rows)| take(&arrays, rows)))
+    }
+
+    /// Also says whether the order of the rows was asked for.
+    fn start(&mut self) -> Result<(Finisher<'a>, Batches, bool)> {
+        let (table, span) = (self.table, self.terms.span);
+        let (model, role) = self.model.clone().zip(table.model()).ok_or_else(|| Error::usage("it is no model"))?;
+        let outside = match model.is_confined(|input| !self.feeds[input].layout.calendar.is_whole()) {
+            true => Outside::Refuse(
+                "reads = \"same\" promises that rows stay in their span; widen `reads`, or filter such rows out",
+            ),
+            false => Outside::Drop,
+        };
+        let (query, place) = (model.query(table, role, span)?, role.sql.place());
+        let rows = query.run(std::mem::take(&mut self.feeds), self.share).map_err(|error| error.at(place))?;
+        let (shape, batches): (_, Batches) = match &role.program {
+            None => (model.shape.clone(), Box::new(rows)),
+            Some(program) => {
+                let (columns, batches) =
+                    self.pipe(program, query.named_schema(), Box::new(rows)).map_err(|error| error.at(place))?;
+                (Arc::new(Shape { columns, ..(*model.shape).clone() }), batches)
+            }
+        };
+        let inherited = role.reads.iter().any(Option::is_some).then_some(self.terms.inherited);
+        let finisher = Finisher {
+            table,
+            place,
+            shape,
+            spelling: table.spelling(),
+            span,
+            outside,
+            inherited,
+            strays: false.into(),
+        };
+        Ok((finisher, batches, role.program.is_some() || query.is_ordered()))
+    }
+
+    /// Sends rows through a program. Its columns are only known now, so the table's grow to hold them.
+    fn pipe(
+        &self,
+        program: &Program,
+        schema: arrow::datatypes::Schema,
+        rows: Batches,
+    ) -> Result<(Vec<Column>, Batches)> {
+        let (schema, mut input) = (portable::schema(&schema), tempfile::tempfile().map_err(cannot_spill)?);
+        let mut writer = StreamWriter::try_new(BufWriter::new(&input), &schema)?;
+        for batch in rows {
+            writer.write(&portable::batch(&batch?, &schema)?)?;
+        }
+        writer.into_inner()?.into_inner().map_err(|error| cannot_spill(error.into_error()))?;
+        input.rewind().map_err(cannot_spill)?;
+        let invalid = |error| {
+            Error::data(format!("the output is no Arrow IPC stream: {error}"))
+                .hint("write the rows to standard output as one, and all else to standard error")
+        };
+        let output = program.run(self.terms.span, &self.table.calendar().zone, Some(input))?;
+        let reader = StreamReader::try_new(BufReader::new(output), None).map_err(invalid)?;
+        let schema = reader.schema();
+        let found = result_columns(self.table, schema.fields().iter().map(|field| (field.name(), field.data_type())))?;
+        let columns = grow(&self.terms.columns, &found);
+        let wanted = columns.clone();
+        let arrange = move |batch: RecordBatch| {
+            let absent = |column: &Column| new_null_array(&column.ty.arrow(&Zone::utc()), batch.num_rows());
+            let array = |column: &Column| column_named(&batch, &column.name).cloned().unwrap_or_else(|| absent(column));
+            Ok(RecordBatch::try_from_iter(wanted.iter().map(|column| (&column.name, array(column))))?)
+        };
+        Ok((columns, Box::new(reader.map(move |batch| arrange(batch.map_err(invalid)?)))))
+    }
+}
