@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use rustix::process::{Signal, set_parent_process_death_signal};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -28,4 +29,8 @@ pub fn pass_on() {
     if let Some(signal) = RECEIVED.get() {
         let _ = emulate_default_handler(*signal);
     }
+}
+
+pub fn end_with_parent() -> Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL)).map_err(|error| Error::io("cannot follow the server", error))
 }

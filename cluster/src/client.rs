@@ -122,16 +122,18 @@ impl Cluster for Client {
             let mut failure = None;
             for _ in 0..ATTEMPTS {
                 let (settings, codec) = (config.ballista_config(), Codec::default());
-                let started = execute_physical_plan::<PhysicalPlanNode>(scheduler.url.clone(), &settings,
+                let started = execute_physical_plan::<PhysicalPlanNode>(
+                    scheduler.url.clone(),
+                    &settings,
                     plan.clone(),
                     &codec,
                     "spanwise".into(),
                     config.clone(),
                 );
                 let mut rows = match started.await {
- Ok(rows) => rows,
- Err(error) => return Err(scheduler.cores().await.err().unwrap_or_else(|| plainly(error))),
-};
+                    Ok(rows) => rows,
+                    Err(error) => return Err(scheduler.cores().await.err().unwrap_or_else(|| plainly(error))),
+                };
                 match rows.try_next().await {
                     Ok(first) => {
                         return Ok(Box::pin(RecordBatchStreamAdapter::new(

@@ -8,12 +8,12 @@ use ballista_core::JobId;
 use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::ShuffleWritePartition;
 use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor};
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::prelude::SessionConfig;
-use datafusion::arrow::error::ArrowError;
 use spanwise_engine::Error;
 use spanwise_engine::cluster::wrap_error;
 
@@ -66,7 +66,11 @@ fn query_error(error: &DataFusionError) -> Option<Error> {
             _ => inner.downcast_ref().cloned(),
         },
         DataFusionError::IoError(_) => None,
-        DataFusionError::ArrowError(inner, _) if matches!(**inner, ArrowError::IoError(..) | ArrowError::ExternalError(_)) => None,
+        DataFusionError::ArrowError(inner, _)
+            if matches!(**inner, ArrowError::IoError(..) | ArrowError::ExternalError(_)) =>
+        {
+            None
+        }
         DataFusionError::ArrowError(inner, _) => Some(Error::data(inner.to_string())),
         DataFusionError::ResourcesExhausted(what) => Some(DataFusionError::ResourcesExhausted(what.clone()).into()),
         other => Some(Error::data(other.message())),

@@ -124,6 +124,13 @@ impl Server {
         Ok(self.with_project(answer).await?)
     }
 
+    async fn about(self: Arc<Self>, table: String) -> Result<Request, Refusal> {
+        let request = Request { tables: vec![table], ..Request::default() };
+        let found =
+            self.with_project(|project, _| Ok(project.check_request(&request, false).map(|()| request))).await?;
+        found.map_err(|error| Refusal(StatusCode::NOT_FOUND, error.to_string()))
+    }
+
     fn job(&self, id: &str) -> Result<Arc<Job>, Refusal> {
         self.jobs.find(id).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "there is no such job".into()))
     }
@@ -153,7 +160,7 @@ async fn show_job(State(server): Shared, Path(id): Path<String>) -> Answer {
 }
 
 async fn cancel(State(server): Shared, Path(id): Path<String>) -> Answer {
-    server.job(&id)?.cancel(server.now());
+    server.cancel(&*server.job(&id)?);
     show_job(State(server), Path(id)).await
 }
 
@@ -179,15 +186,16 @@ async fn tables(State(server): Shared) -> Answer {
 }
 
 async fn table(State(server): Shared, Path(name): Path<String>) -> Answer {
-    let request = Request { tables: vec![name], ..Request::default() };
+    let request = server.clone().about(name).await?;
     server
         .read(move |project, options| Ok(project.status(&request, options)?.tables.pop().map(|(_, table)| table)))
         .await
 }
 
 async fn log(State(server): Shared, Path(name): Path<String>) -> Answer {
+    let request = server.clone().about(name).await?;
     let commits = move |project: &Project, options: &Options| {
-        Ok::<_, Error>(project.log(&[name], COMMITS_SHOWN, options)?.tables.pop().map(|(_, commits)| commits))
+        Ok::<_, Error>(project.log(&request.tables, COMMITS_SHOWN, options)?.tables.pop().map(|(_, commits)| commits))
     };
     server.read(move |project, options| Ok(json!({"commits": commits(project, options)?}))).await
 }

@@ -82,7 +82,7 @@ struct Record {
     /// For each table: the spans that are done with, and all that it looks at.
     progress: BTreeMap<String, (usize, usize)>,
     warnings: BTreeSet<String>,
-    outcome: Option<Result<Report>>,
+    outcome: Option<Result<Arc<Report>>>,
 }
 
 impl Job {
@@ -99,14 +99,6 @@ impl Job {
         }
     }
 
-    pub fn cancel(&self, now: i64) {
-        self.stop.request();
-        let mut record = self.record.lock();
-        if record.state == State::Queued {
-            (record.state, record.times[2]) = (State::Cancelled, Some(now));
-        }
-    }
-
     pub fn describe(&self, with_report: bool) -> impl Serialize + use<'_> {
         #[derive(Serialize)]
         struct Described<'a> {
@@ -114,6 +106,8 @@ impl Job {
             submission: &'a Submission,
             #[serde(flatten)]
             rest: Value,
+            /// Not a `Value`, which would sort its tables by name.
+            report: Option<Arc<Report>>,
         }
         let Record { state, times, progress, warnings, outcome } = &*self.record.lock();
         let [submitted, started, ended] = times.map(|time| time.map(|time| Zone::utc().show(time)));
@@ -124,13 +118,13 @@ impl Job {
         let rest = json!({
             "id": self.id, "state": state.name(), "scheduled": self.is_scheduled,
             "submitted_at": submitted, "started_at": started, "ended_at": ended,
-            "progress": progress, "warnings": warnings, "error": error, "report": report.filter(|_| with_report),
+            "progress": progress, "warnings": warnings, "error": error,
         });
-        Described { submission: &self.submission, rest }
+        Described { submission: &self.submission, rest, report: report.filter(|_| with_report).cloned() }
     }
 }
 
-fn first_error(outcome: &Result<Report>) -> Option<&Error> {
+fn first_error(outcome: &Result<Arc<Report>>) -> Option<&Error> {
     match outcome {
         Ok(report) => report.tables.iter().find_map(|(_, table)| Some(&table.failed.first()?.error)),
         Err(error) => Some(error),
@@ -179,6 +173,15 @@ impl Server {
         all.back().cloned()
     }
 
+    pub(crate) fn cancel(&self, job: &Job) {
+        job.stop.request();
+        let mut record = job.record.lock();
+        if record.state == State::Queued {
+            (record.state, record.times[2]) = (State::Cancelled, Some(self.now()));
+            self.count(State::Cancelled, None);
+        }
+    }
+
     pub(crate) fn run_submitted(&self) {
         while !self.settings.options.stop.is_requested() {
             let mut all = self.jobs.all.lock();
@@ -201,14 +204,14 @@ impl Server {
             let noted = job.clone();
             (options.stop, options.on_event) =
                 (job.stop.clone(), Arc::new(move |event: Event<&str>| noted.note(event)));
-            Arc::new(project).submit(job.submission.request()?, &options).wait()
+            Arc::new(project).submit(job.submission.request()?, &options).wait().map(Arc::new)
         });
         let state = match &outcome {
             Ok(report) if report.succeeded() => State::Succeeded,
             _ if job.stop.is_requested() => State::Cancelled,
             _ => State::Failed,
         };
-        self.count(state, outcome.as_ref().ok());
+        self.count(state, outcome.as_deref().ok());
         let why = first_error(&outcome).map(|error| format!(": {error}")).unwrap_or_default();
         (self.settings.log)(&format!(
             "{} job {} {}{why}",

@@ -10,6 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use serde::Deserialize;
+use spanwise_engine::time::Zone;
 use spanwise_engine::{Error, Result, split_statements};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -87,6 +88,7 @@ async fn run(server: &Server, query: &str, format: &str, chunks: &mpsc::Sender<R
             "--memory",
             &format!("{}MiB", memory >> 20),
         ])
+        .args(["--ends-with-parent", "--now", &Zone::utc().show(server.now())])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

@@ -106,7 +106,9 @@ def spanwise(project: Path, *arguments: str, status: int = 0, **variables: str) 
 
 def start(stack: ExitStack, *arguments: str, **variables: str) -> tuple[subprocess.Popen[str], str]:
     command = ["spanwise", "cluster", *arguments]
-    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables))
+    process = stack.enter_context(
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables)
+    )
     stack.callback(process.wait)
     stack.callback(process.terminate)
     return process, next(iter(process.stdout or [])).split()[-1]
@@ -143,7 +145,10 @@ def refuses_strangers(url: str) -> bool:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
-    with suppress(ssl.SSLError, ConnectionError), context.wrap_socket(socket.create_connection((host, int(port)))) as tls:
+    with (
+        suppress(ssl.SSLError, ConnectionError),
+        context.wrap_socket(socket.create_connection((host, int(port)))) as tls,
+    ):
         tls.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         return not tls.recv(9)
     return True

@@ -14,7 +14,7 @@ use spanwise_engine::{Error, Options, Project, Result, Rows, split_statements};
 
 use crate::arguments::{Global, parse_time};
 use crate::progress::Progress;
-use crate::{Succeeded, output};
+use crate::{Succeeded, output, signals};
 
 /// A table is aligned in memory, so it is printed this many rows at a time.
 const TABLE_ROWS: usize = 10_000;
@@ -35,6 +35,9 @@ pub struct Arguments {
     /// In CSV, do not put ' before text that a spreadsheet would run as a formula
     #[arg(long)]
     keep_formulas: bool,
+    /// For the server, whose queries must not outlive it
+    #[arg(long, hide = true)]
+    ends_with_parent: bool,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -75,6 +78,9 @@ struct Querier<'a> {
 }
 
 pub fn run(global: &Global, arguments: &Arguments) -> Result<Succeeded> {
+    if arguments.ends_with_parent {
+        signals::end_with_parent()?;
+    }
     let ((project, mut options), progress) = (global.open()?, Progress::default());
     options.on_event = Arc::new(move |event| progress.show(event));
     let querier = Querier { project, options, format: arguments.format(global), arguments };

@@ -27,6 +27,9 @@ impl Project {
     /// Refuses a request whose names, spans or range make no sense, without reading anything. A rebuild
     /// must say which spans it means, unless `all_spans` is meant.
     pub fn check_request(&self, request: &Request, all_spans: bool) -> Result<()> {
+        if request.tables.is_empty() {
+            self.tables.iter().try_for_each(|table| request.range.resolve(table.calendar()).map(drop))?;
+        }
         for name in &request.tables {
             let calendar = self.tables[self.find(name)?].calendar();
             request.range.resolve(calendar)?;

@@ -43,6 +43,8 @@ pub(super) fn session(zone: &Zone) -> Result<SessionState> {
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
     options.optimizer.enable_topk_dynamic_filter_pushdown = false;
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    // `joins/` has chosen the sides, from better counts.
+    options.optimizer.join_reordering = false;
     let rules = [vec![Arc::new(Operands) as _], Analyzer::new().rules, vec![Arc::new(Exact) as _]];
     let mut session = SessionStateBuilder::new()
         .with_config(config)

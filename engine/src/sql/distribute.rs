@@ -11,6 +11,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
+use super::joins::JoinOrder;
 use super::scan::{Feeds, Scan};
 use super::{Query, Session};
 use crate::cluster::{Cluster, Errand, Header, Mandate, decode, encode};
@@ -106,7 +107,8 @@ impl Query {
         let (mut state, feeds, runtime) = (self.session.state.clone(), Arc::new(Feeds(feeds.to_vec())), io_runtime()?);
         let partitions = TASKS_PER_CORE * cluster.cores().max(1);
         *state.config_mut() = state.config().clone().with_extension(feeds.clone()).with_target_partitions(partitions);
-        let plan = runtime.block_on(state.query_planner().create_physical_plan(&self.optimised, &state))?;
+        let ordered = JoinOrder::new(Some(&feeds)).order(self.optimised.clone())?;
+        let plan = runtime.block_on(state.query_planner().create_physical_plan(&ordered, &state))?;
         let is_local = |node: &Arc<dyn ExecutionPlan>| {
             Ok(node.downcast_ref::<HashJoinExec>().is_some_and(|join| join.null_aware)
                 || ["RecursiveQueryExec", "LazyMemoryExec", "AnalyzeExec", "ExplainExec"].contains(&node.name()))

@@ -15,8 +15,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum;
 
+use super::decimals::quicken;
 use super::maps::lower;
-use super::products::quicken;
 
 /// Runs after type coercion, so both sides of an operator have one type.
 #[derive(Debug)]

@@ -8,17 +8,17 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::ScalarUDF;
 use serde::{Deserialize, Serialize};
 
+use super::decimals::{Arithmetic, Operation};
 use super::dialect;
 use super::exact::Checked;
 use super::maps::{Map, Mapped};
-use super::products::Product;
 use crate::error::{Error, Result};
 use crate::time::Zone;
 
 #[derive(Serialize, Deserialize)]
 enum Function {
     Checked,
-    Product([DataType; 3]),
+    Decimal(Operation, Vec<DataType>),
     Mapped(Vec<Map>, DataType),
     Zoned(Zone),
 }
@@ -33,8 +33,8 @@ pub fn encode(function: &ScalarUDF) -> Result<String> {
     let inner = function.inner();
     let described = if inner.is::<Checked>() {
         Some(Function::Checked)
-    } else if let Some(product) = inner.downcast_ref::<Product>() {
-        Some(Function::Product(product.types.clone()))
+    } else if let Some(arithmetic) = inner.downcast_ref::<Arithmetic>() {
+        Some(Function::Decimal(arithmetic.operation, arithmetic.types.clone()))
     } else if let Some(mapped) = inner.downcast_ref::<Mapped>() {
         Some(Function::Mapped(mapped.maps.clone(), mapped.output.clone()))
     } else {
@@ -47,7 +47,7 @@ pub fn decode(name: &str, encoded: &[u8]) -> Result<Arc<ScalarUDF>> {
     let unknown = || Error::data(format!("the cluster has no function {name}"));
     Ok(match crate::cluster::decode(Some(encoded).filter(|encoded| !encoded.is_empty()).ok_or_else(unknown)?)? {
         Function::Checked => Arc::new(Checked::named(name).ok_or_else(unknown)?),
-        Function::Product(types) => Arc::new(Product::function(types)),
+        Function::Decimal(operation, types) => Arc::new(Arithmetic::function(operation, types)),
         Function::Mapped(maps, output) => Arc::new(Mapped::function(name.into(), maps, output)),
         Function::Zoned(zone) => dialect::session(&zone)?.scalar_functions().get(name).ok_or_else(unknown)?.clone(),
     })

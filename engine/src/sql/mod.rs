@@ -1,18 +1,20 @@
 //! SQL on DataFusion: names, exact arithmetic, scans, pruning, and the proof of what a span reads.
 
 mod aggregates;
+mod decimals;
 mod dialect;
 mod distribute;
 mod exact;
+mod filters;
 pub mod functions;
 mod grouping;
 mod instants;
 mod interactive;
+mod joins;
 mod lineage;
 mod maps;
 mod model;
 mod operands;
-mod products;
 mod proof;
 mod prune;
 mod query;
@@ -20,6 +22,8 @@ mod refusals;
 mod scan;
 mod spill;
 mod statement;
+#[cfg(test)]
+mod stock_tests;
 mod using;
 
 pub(crate) use distribute::Reading;

@@ -19,8 +19,9 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
+use super::joins::JoinOrder;
 use super::scan::{Feeds, InputTable};
-use super::{Parsed, dialect, grouping, refusals, spill, using};
+use super::{Parsed, dialect, filters, grouping, refusals, spill, using};
 use crate::budget::Share;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stop::Stop;
@@ -164,10 +165,7 @@ impl Query {
         *sorting = (*sorting).min(share.query_bytes() / share.cores / 16);
         let runtime = runtime(share.cores)?;
         let is_small = feeds.0.iter().map(Feed::rows).sum::<u64>() * BYTES_PER_GROUP < share.query_bytes() as u64;
-        let physical = |state: &SessionState, is_small| {
-            let plan = runtime.block_on(state.query_planner().create_physical_plan(&self.optimised, state))?;
-            if operators == Operators::Quickest { grouping::substitute(plan, is_small) } else { Ok(plan) }
-        };
+        let physical = |state: &SessionState, is_small| runtime.block_on(self.physical(state, operators, is_small));
         let (plan, config, is_reusable) = match (&self.spare, operators) {
             (Some(spare), Operators::Quickest) if share.cores == 1 => {
                 let used = spare.lock().pop();
@@ -189,11 +187,24 @@ impl Query {
         Ok((Streamed { stream, runtime }, is_reusable.then_some(plan)))
     }
 
+    async fn physical(
+        &self,
+        state: &SessionState,
+        operators: Operators,
+        is_small: bool,
+    ) -> datafusion::common::Result<Physical> {
+        let (mut state, feeds) = (state.clone(), state.config().get_extension::<Feeds>());
+        let joins = JoinOrder::new(feeds.as_deref());
+        let plan = filters::quicken(joins.order(self.optimised.clone())?)?;
+        let are_small = joins.are_tables_small(state.config().target_partitions());
+        state.config_mut().options_mut().optimizer.repartition_joins = operators != Operators::Quickest || !are_small;
+        let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
+        if operators == Operators::Quickest { grouping::substitute(plan, is_small) } else { Ok(plan) }
+    }
+
     /// Fails if DataFusion has no way to run the query, whatever the rows.
     pub(super) fn try_planning(&self) -> Result<()> {
-        let state = &self.session.state;
-        let plan = runtime(1)?.block_on(state.query_planner().create_physical_plan(&self.optimised, state))?;
-        let plan = grouping::substitute(plan, false)?;
+        let plan = runtime(1)?.block_on(self.physical(&self.session.state, Operators::Quickest, false))?;
         self.spare.iter().for_each(|spare| spare.lock().push(plan.clone()));
         Ok(())
     }

@@ -63,8 +63,22 @@ impl InputTable {
         placement(self.schema.field(self.time?).data_type(), &self.calendar)
     }
 
-    fn prune(&self, filter: &Expr) -> Result<Prune> {
-        Ok(Prune::new(&unnormalize_col(filter.clone()), self, &DFSchema::try_from(self.schema.clone())?))
+    pub(super) fn time_name(&self) -> Option<&str> {
+        Some(self.schema.field(self.time?).name())
+    }
+
+    /// The rows in the partitions that these filters leave; a guess, without feeds.
+    pub(super) fn rows_within(&self, filters: &[Expr], feeds: Option<&Feeds>) -> u64 {
+        feeds
+            .zip(self.prune(filters).ok())
+            .map_or(self.rows, |(feeds, prune)| pruned(&feeds.0[self.index], &prune).rows())
+    }
+
+    fn prune(&self, filters: &[Expr]) -> Result<Prune> {
+        let schema = DFSchema::try_from(self.schema.clone())?;
+        Ok(Prune::All(
+            filters.iter().map(|filter| Prune::new(&unnormalize_col(filter.clone()), self, &schema)).collect(),
+        ))
     }
 }
 
@@ -89,7 +103,7 @@ impl TableProvider for InputTable {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let prune = Prune::All(filters.iter().map(|filter| self.prune(filter)).collect::<Result<_>>()?);
+        let prune = self.prune(filters)?;
         let known = state.config().get_extension::<Feeds>().map(|feeds| pruned(&feeds.0[self.index], &prune));
         let most = state.config().target_partitions();
         let streams = known.as_ref().map_or(1, |feed| feed.slices(most).len().clamp(1, most));
