@@ -69,12 +69,13 @@ impl Scheduler {
         }
     }
 
-    /// Keeps a count of the cores, until the cluster is lost or nobody asks.
+    /// Keeps a count of the cores, or of why there have been none for too long, until nobody asks.
     async fn watch(self, cores: watch::Sender<Result<usize>>) {
         let mut last_busy = Instant::now();
-        while !cores.is_closed() && cores.borrow().is_ok() {
+        while !cores.is_closed() {
             tokio::time::sleep(LOOK_EVERY).await;
             let now = match self.cores().await {
+                Err(_) if last_busy.elapsed() < PATIENCE => continue,
                 Ok(0) if last_busy.elapsed() > IDLE_PATIENCE => {
                     Err(Error::new(ErrorKind::Io, format!("the scheduler at {} has no executors", self.url))
                         .hint("start one, and run again"))

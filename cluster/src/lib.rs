@@ -35,6 +35,8 @@ fn session_config(trust: &Trust) -> SessionConfig {
             Ok(endpoint.tls_config(trust.client())?)
         }))
         .set_usize("ballista.client.grpc_max_message_size", MAX_MESSAGE_BYTES)
+        .set_usize("ballista.optimizer.broadcast_join_threshold_bytes", 0)
+        .set_usize("ballista.optimizer.broadcast_join_threshold_rows", 0)
         .set_usize("ballista.scheduler.max_partitions_per_task", 1)
 }
 

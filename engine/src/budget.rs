@@ -37,7 +37,8 @@ impl Share {
 }
 
 impl Options {
-    pub(crate) fn workers(&self) -> usize {
+    /// How many jobs run at once.
+    pub fn workers(&self) -> usize {
         self.jobs.get().min(self.memory / LEAST_SHARE).max(1)
     }
 

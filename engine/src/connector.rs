@@ -208,6 +208,8 @@ pub struct Context<'a> {
     pub dir: &'a Path,
     pub calendar: &'a Calendar,
     pub time: Option<&'a str>,
+    /// Whether pieces are listed by a cluster's submitter, whose disks may not be this machine's.
+    pub is_executor: bool,
 }
 
 type Build<T> = dyn Fn(&Settings, &Context) -> Result<T> + Send + Sync;
@@ -223,6 +225,7 @@ pub struct Connectors {
     pub(crate) sources: BTreeMap<&'static str, Kind<Arc<dyn Source>>>,
     pub(crate) sinks: BTreeMap<&'static str, Kind<Sink>>,
     pub(crate) functions: Vec<ScalarUDF>,
+    pub(crate) is_executor: bool,
 }
 
 impl Connectors {

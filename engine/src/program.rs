@@ -1,13 +1,14 @@
 //! Another program as a step: the `run` of a source or a model.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, PipeWriter, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
 use crate::error::{Error, Result, cannot_spill};
 use crate::project::Settings;
@@ -24,6 +25,8 @@ pub struct Program {
     pub written: Vec<String>,
     dir: PathBuf,
     timeout: Duration,
+    /// The text that a fingerprint was made of.
+    pinned: Option<String>,
 }
 
 impl Program {
@@ -46,59 +49,86 @@ impl Program {
             written: run.items().iter().map(|item| Ok(item.written()?.into())).collect::<Result<_>>()?,
             dir: dir.into(),
             timeout: settings.read("timeout", |timeout| timeout.parse(duration))?.unwrap_or(DEFAULT_TIMEOUT),
+            pinned: None,
         })
     }
 
     /// The text of the first argument that names a text file in the project.
-    pub(crate) fn script(&self) -> Option<String> {
-        let paths = self.written.iter().filter(|path| Path::new(path).is_relative()).map(|path| self.dir.join(path));
+    fn script(&self) -> Option<String> {
+        let path =
+            |argument: &Template| self.dir.join(argument.render(Span::new(0, 1), &Zone::utc(), String::push_str));
         let is_small =
             |path: &PathBuf| path.metadata().is_ok_and(|about| about.is_file() && about.len() <= LONGEST_SCRIPT);
+        let paths = self.arguments.iter().map(path).filter(|path| path.starts_with(&self.dir));
         paths.filter(is_small).find_map(|path| std::fs::read_to_string(path).ok())
     }
 
-    /// Runs it for a span, and returns its standard output. Files stand in for pipes, so nothing can block.
+    /// Returns the script. From now on, a run fails if that has changed.
+    pub(crate) fn pin_script(&mut self) -> Option<String> {
+        self.pinned = self.script();
+        self.pinned.clone()
+    }
+
+    /// Runs it for a span, and returns its standard output.
     pub fn run(&self, span: Span, zone: &Zone, input: Option<File>) -> Result<File> {
         let mut arguments = self.arguments.iter().map(|argument| argument.render(span, zone, String::push_str));
         let (name, shown) = (arguments.next().unwrap_or_default(), &self.written[0]);
-        let (mut output, errors) =
-            (tempfile::tempfile().map_err(cannot_spill)?, tempfile::tempfile().map_err(cannot_spill)?);
-        let mut child = Command::new(if name.contains('/') { self.dir.join(name) } else { name.into() })
-            .args(arguments)
-            .current_dir(&self.dir)
-            .env_remove("SPANWISE_TOKEN")
-            .stdin(input.map_or(Stdio::null(), Stdio::from))
-            .stdout(output.try_clone().map_err(cannot_spill)?)
-            .stderr(errors.try_clone().map_err(cannot_spill)?)
-            .process_group(0)
-            .spawn()
-            .map_err(|error| {
-                Error::io(format_args!("cannot start {shown}"), error)
-                    .hint("`run` starts with a program on the PATH, or a path from the project's folder")
-            })?;
-        let ended = self.wait(&mut child);
+        let ((output, stdout), (errors, stderr)) = (capture().map_err(cannot_spill)?, capture().map_err(cannot_spill)?);
+        let mut command = Command::new(if name.contains('/') { self.dir.join(name) } else { name.into() });
+        command.args(arguments).current_dir(&self.dir).env_remove("SPANWISE_TOKEN").process_group(0);
+        command.stdin(input.map_or(Stdio::null(), Stdio::from)).stdout(stdout).stderr(stderr);
+        // SAFETY: it is one system call, and takes no lock and no memory.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        let mut child = command.spawn().map_err(|error| {
+            Error::io(format_args!("cannot start {shown}"), error)
+                .hint("`run` starts with a program on the PATH, or a path from the project's folder")
+        })?;
+        // It holds the pipes open.
+        drop(command);
+        let started = Instant::now();
+        let status = wait(started, self.timeout, || child.try_wait().transpose());
         // Whatever it left running could still write to its output.
         let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         let _ = child.wait();
-        match ended? {
-            Some(status) if status.success() => output.rewind().map(|()| output).map_err(cannot_spill),
-            Some(status) => Err(Error::data(format!("{shown} failed with {status}{}", tail(errors)))),
-            None => Err(Error::data(format!("{shown} did not end within {:?}{}", self.timeout, tail(errors)))
-                .hint("raise `timeout`")),
-        }
-    }
-
-    /// `None` if its time is up.
-    fn wait(&self, child: &mut Child) -> Result<Option<ExitStatus>> {
-        let started = Instant::now();
-        loop {
-            Stop::check()?;
-            match child.try_wait().map_err(|error| Error::io("cannot wait for a program", error))? {
-                None if started.elapsed() < self.timeout => std::thread::sleep(
-                    (started.elapsed() / 50).clamp(Duration::from_micros(200), Duration::from_millis(50)),
-                ),
-                status => return Ok(status),
+        let status = status?.transpose().map_err(|error| Error::io("cannot wait for a program", error))?;
+        let tail =
+            || errors.recv_timeout(Duration::from_secs(1)).ok().and_then(Result::ok).map(tail).unwrap_or_default();
+        let output = match status {
+            Some(status) if !status.success() => {
+                // A full disk breaks its pipe.
+                output.try_recv().ok().transpose().map_err(cannot_spill)?;
+                return Err(Error::data(format!("{shown} failed with {status}{}", tail())));
             }
+            Some(_) => wait(started, self.timeout + Duration::from_secs(1), || output.try_recv().ok())?,
+            None => None,
+        };
+        let late =
+            || Error::data(format!("{shown} did not end within {:?}{}", self.timeout, tail())).hint("raise `timeout`");
+        let mut output = output.ok_or_else(late)?.map_err(cannot_spill)?;
+        if self.pinned.is_some() && self.script() != self.pinned {
+            return Err(Error::data("its script was edited during the run").hint("run again"));
+        }
+        output.rewind().map(|()| output).map_err(cannot_spill)
+    }
+}
+
+/// A pipe, and the file that holds all that was written once it is closed. A program that was given the
+/// file itself would empty it by opening `/dev/stdout`.
+fn capture() -> io::Result<(Receiver<io::Result<File>>, PipeWriter)> {
+    let ((mut reader, writer), (sender, copied), mut file) = (io::pipe()?, channel(), tempfile::tempfile()?);
+    std::thread::Builder::new().spawn(move || sender.send(io::copy(&mut reader, &mut file).map(|_| file)))?;
+    Ok((copied, writer))
+}
+
+/// `None` if the time is up.
+fn wait<T>(started: Instant, timeout: Duration, mut look: impl FnMut() -> Option<T>) -> Result<Option<T>> {
+    loop {
+        Stop::check()?;
+        match look() {
+            None if started.elapsed() < timeout => std::thread::sleep(
+                (started.elapsed() / 50).clamp(Duration::from_micros(200), Duration::from_millis(50)),
+            ),
+            found => return Ok(found),
         }
     }
 }
@@ -109,7 +139,6 @@ fn tail(mut errors: File) -> String {
         .seek(SeekFrom::Start(length.saturating_sub(ERROR_TAIL_BYTES)))
         .and_then(|_| errors.read_to_end(&mut bytes));
     let text = String::from_utf8_lossy(&bytes);
-    // A word that was cut could be the end of a secret, which would no longer be recognised.
-    let text = if length > ERROR_TAIL_BYTES { text.trim_start_matches(|c: char| !c.is_whitespace()) } else { &text };
-    text.trim().lines().map(|line| format!("\n  | {line}")).collect()
+    // A line that was cut could start with the end of a secret, which would no longer be recognised.
+    text.trim_end().lines().skip(usize::from(length > ERROR_TAIL_BYTES)).map(|line| format!("\n  | {line}")).collect()
 }

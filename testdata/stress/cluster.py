@@ -93,6 +93,10 @@ QUERIES = [
     "SELECT count(*) FROM orders a JOIN lake b USING (order_id, line) WHERE a.quantity > (SELECT min(line) FROM lake)",
     "SELECT max(r) FROM (SELECT rank() OVER (PARTITION BY customer_id ORDER BY order_id) AS r FROM orders) w",
     "SELECT partition_key, to_timestamp(partition_key) FROM daily UNION ALL SELECT 'x', month FROM monthly",
+    "SELECT count(*) FROM names a LEFT JOIN names b USING (channel)",
+    "SELECT count(*) FROM (SELECT order_id, line FROM orders LIMIT 5) a JOIN orders b USING (order_id, line)",
+    "SELECT count(*) FROM (SELECT line FROM orders LIMIT 5) a, names",
+    "SELECT count(*) FROM orders WHERE channel IN (SELECT channel FROM names) AND 1 - discount > 0.9",
     "SELECT count(*) FROM orders WHERE order_time < '2020-01-01'",
 ]
 
@@ -190,6 +194,13 @@ def main(stack: ExitStack, folder: Path, bucket: str) -> None:
     unshared = make(folder / "unshared", "${WAREHOUSE}")
     refusal = spanwise(unshared, "run", "orders", "--through=2025-03-04", *cluster, status=1, WAREHOUSE="ours")
     print(refusal.replace(str(folder), ""), end="")
+
+    for owner in ("ours", "theirs"):
+        (there / owner).mkdir()
+        (there / owner / "rates.csv").write_text(f"owner\n{owner}\n")
+    with (there / "spanwise.toml").open("a") as config:
+        config.write('[sources.rates]\ntype = "files"\npath = "${WAREHOUSE}/rates.csv"\n')
+    print(spanwise(there, "run", "rates", *cluster, status=1, WAREHOUSE="ours"), end="")
 
     (there / "visits.sh").write_text(f"kill -9 {scheduler.pid}\n{VISITS}")
     lost = spanwise(there, "rebuild", "visits", "--all", *cluster, status=1)

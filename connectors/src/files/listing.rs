@@ -84,9 +84,20 @@ fn changed_at(metadata: &Metadata) -> Duration {
     Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
 }
 
+fn modified_at(metadata: &Metadata) -> i64 {
+    metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec())
+}
+
 /// Tools that restore a file's modification time cannot restore the time of its last change.
+pub(super) fn version(metadata: &Metadata) -> String {
+    format!("{:x}-{:x}", modified_at(metadata), changed_at(metadata).as_nanos() as u64)
+}
+
 fn piece(id: String, metadata: &Metadata) -> Piece {
-    let modified = metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec());
-    let version = format!("{modified:x}-{:x}", changed_at(metadata).as_nanos() as u64);
-    Piece { id, version, bytes: metadata.len(), arrived: Some(modified.div_euclid(1000)) }
+    Piece {
+        id,
+        version: version(metadata),
+        bytes: metadata.len(),
+        arrived: Some(modified_at(metadata).div_euclid(1000)),
+    }
 }

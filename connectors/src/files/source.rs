@@ -37,6 +37,7 @@ struct Folder {
     location: Location,
     shown: String,
     dialect: Dialect,
+    is_executor: bool,
 }
 
 pub(crate) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn Source>> {
@@ -46,6 +47,7 @@ pub(crate) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn S
         location: Location::parse(&pattern.base, context.dir).map_err(|error| path.blame(error))?,
         shown: pattern.base.clone(),
         dialect: Dialect::from_settings(settings, context)?,
+        is_executor: context.is_executor,
     };
     Ok(Arc::new(Files {
         written: path.written()?.into(),
@@ -174,9 +176,18 @@ impl Folder {
                 piece.bytes,
                 Some(piece.version.clone()).filter(|version| !version.starts_with('@')),
             ),
-            Location::Local(root) => File::open(root.join(&piece.id))
-                .and_then(Blob::of_file)
-                .map_err(|error| Error::io(format_args!("cannot read {}", self.name(piece)), error)),
+            Location::Local(root) => {
+                let failed = |error| Error::io(format_args!("cannot read {}", self.name(piece)), error);
+                let file = File::open(root.join(&piece.id)).map_err(failed)?;
+                if self.is_executor && listing::version(&file.metadata().map_err(failed)?) != piece.version {
+                    return Err(Error::data(format!(
+                        "the executor has another {} than the submitter listed",
+                        self.name(piece)
+                    ))
+                    .hint("keep source files in a cloud or on a shared disk; if it just changed, run again"));
+                }
+                Blob::of_file(file).map_err(failed)
+            }
         }
     }
 
@@ -225,15 +236,17 @@ impl Input for Listed {
         let (folder, total) = (&self.folder, self.files.iter().map(|(piece, ..)| piece.bytes).sum::<u64>());
         let (mut parts, mut before) = (vec![Vec::new(); count], 0);
         for (piece, ..) in &self.files {
-            let cut =
-                || folder.dialect.sections(folder.format(piece).ok()?, &piece.id, &folder.open(piece).ok()?, count);
             let is_large = piece.bytes >= DIVISIBLE_BYTES.max(total / 4 / count as u64);
-            let sections = is_large.then(cut).flatten().unwrap_or_else(|| vec![Section::Whole]);
+            let blob = is_large.then(|| folder.open(piece).ok()).flatten();
+            let cut = || folder.dialect.sections(folder.format(piece).ok()?, &piece.id, blob.as_ref()?, count);
+            let sections = cut().unwrap_or_else(|| vec![Section::Whole]);
+            // All sections must be of one version, even if the file is replaced. In a cloud, the ETag sees to that.
+            let blob = blob.filter(|_| matches!(folder.location, Location::Local(_)));
             let bytes = piece.bytes / sections.len() as u64;
             for section in sections {
                 parts[((before + bytes / 2) * count as u64 / (total + 1)) as usize].push((
                     piece.clone(),
-                    None,
+                    blob.clone(),
                     section,
                 ));
                 before += bytes;

@@ -1,13 +1,12 @@
 //! Formats whose columns have types of their own.
 
-use std::io::BufReader;
 use std::ops::ControlFlow;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::ipc::reader::StreamReader;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use spanwise_engine::connector::{Intake, Portion};
 use spanwise_engine::store::Blob;
+use spanwise_engine::values::portable;
 use spanwise_engine::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
@@ -22,12 +21,7 @@ pub(super) fn parquet(file: Blob, portion: Portion, name: &str, intake: &mut dyn
 }
 
 pub(super) fn arrow(stream: Blob, name: &str, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
-    read(
-        StreamReader::try_new(BufReader::new(stream.reader()), None).map_err(Error::from),
-        "Arrow stream",
-        name,
-        intake,
-    )
+    read(portable::read_stream(stream.reader()).map_err(Error::from), "Arrow stream", name, intake)
 }
 
 fn read(

@@ -42,7 +42,7 @@ impl Project {
 
 impl Brief {
     pub fn open(self, connectors: Connectors) -> Result<Project> {
-        let connectors = connectors
+        let connectors = Connectors { is_executor: true, ..connectors }
             .source(ELSEWHERE, &[], |settings, _| Ok(Arc::new(Elsewhere { is_loose: settings.get("by").is_some() })));
         let read = |file: &str| self.files.get(file).cloned().ok_or(io::ErrorKind::NotFound.into());
         Project::check(self.settings, &self.dir, &read, &connectors, process_environment())

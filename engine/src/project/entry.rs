@@ -106,6 +106,7 @@ impl Entry<'_> {
         }
         let stores = settings.read("store", Setting::flag)?.unwrap_or(true);
         let context = Context {
+            is_executor: around.connectors.is_executor,
             dir: around.dir,
             calendar: &layout.calendar,
             time: layout.time.as_deref().filter(|_| !by_arrival),
@@ -224,9 +225,10 @@ impl Entry<'_> {
             .collect();
         let time = layout.time.as_ref().map(|time| time.to_lowercase());
         let mut own = json!([sql.canonical(), time, layout.calendar, declared]);
-        let program = settings.get("run").map(|_| Program::new(settings, around.dir, &layout.calendar)).transpose()?;
-        if let Some(program) = &program {
-            own = json!([own, program.written, program.script()]);
+        let mut program =
+            settings.get("run").map(|_| Program::new(settings, around.dir, &layout.calendar)).transpose()?;
+        if let Some(program) = &mut program {
+            own = json!([own, program.written, program.pin_script()]);
         } else if let Some(timeout) = settings.get("timeout") {
             return Err(timeout.error("only a model with `run` has one"));
         }
@@ -240,7 +242,8 @@ impl Entry<'_> {
         self.settings.require("from")?;
         let from = &around.earlier[inputs[0]];
         let layout = from.layout.clone();
-        let context = Context { dir: around.dir, calendar: &layout.calendar, time: layout.time.as_deref() };
+        let context =
+            Context { dir: around.dir, calendar: &layout.calendar, time: layout.time.as_deref(), is_executor: false };
         let sink = (kind.build)(self.settings, &context)?;
         let key: Vec<_> = self
             .settings

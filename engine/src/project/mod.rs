@@ -55,7 +55,12 @@ impl Secrets {
             |text, (name, value)| {
                 let encoded = utf8_percent_encode(value, NON_ALPHANUMERIC).to_string();
                 let spellings = [value.as_str(), &encoded, &percent_decode_str(value).decode_utf8_lossy()];
-                spellings.iter().fold(text, |text, spelling| text.replace(spelling, &format!("${{{name}}}")))
+                // A program's errors are shown line by line.
+                let lines = value.lines().map(str::trim).filter(|line| line.len() >= Self::SHORTEST);
+                spellings
+                    .into_iter()
+                    .chain(lines)
+                    .fold(text, |text, spelling| text.replace(spelling, &format!("${{{name}}}")))
             },
         )
     }

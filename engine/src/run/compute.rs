@@ -1,11 +1,10 @@
 //! A model's job.
 
-use std::io::{BufReader, BufWriter, Seek};
+use std::io::{BufWriter, Seek};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::ipc::reader::StreamReader;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 
@@ -73,10 +72,15 @@ impl<'a> Job<'a> {
             (self.share, self.room) = (Share { cores: 1, bytes: self.share.bytes / cores }, 0);
             let writers: Vec<_> =
                 std::iter::once(writer).chain((1..cores).map(|_| self.writer(&finisher.shape))).collect();
-            let queue = Mutex::new(Some(batches.fuse()));
+            let queue = Mutex::new(Some(batches));
             let results = on_threads(writers, |mut writer| {
-                let written = std::iter::from_fn(|| queue.lock().as_mut()?.next())
-                    .try_for_each(|batch| write(&mut writer, batch));
+                let next = || {
+                    let mut queue = queue.lock();
+                    let next = queue.as_mut()?.next();
+                    queue.take_if(|_| !matches!(next, Some(Ok(_))));
+                    next
+                };
+                let written = std::iter::from_fn(next).try_for_each(|batch| write(&mut writer, batch));
                 written.inspect_err(|_| *queue.lock() = None).and_then(|()| writer.finish(None))
             });
             writer = self.writer(&finisher.shape);
@@ -147,7 +151,7 @@ impl<'a> Job<'a> {
                 .hint("write the rows to standard output as one, and all else to standard error")
         };
         let output = program.run(self.terms.span, &self.table.calendar().zone, Some(input))?;
-        let reader = StreamReader::try_new(BufReader::new(output), None).map_err(invalid)?;
+        let reader = portable::read_stream(output).map_err(invalid)?;
         let schema = reader.schema();
         let found = result_columns(self.table, schema.fields().iter().map(|field| (field.name(), field.data_type())))?;
         let columns = grow(&self.terms.columns, &found);

@@ -158,13 +158,15 @@ pub(super) fn on_threads<I: Send, T: Send>(
     let (stop, work) = (&Stop::current(), &work);
     std::thread::scope(|scope| {
         let start = |item| {
-            scope.spawn(move || {
+            std::thread::Builder::new().stack_size(super::STACK_BYTES).spawn_scoped(scope, move || {
                 stop.govern_this_thread();
                 guarded(|| work(item))
             })
         };
         let threads: Vec<_> = items.into_iter().map(start).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        let started =
+            threads.into_iter().map(|thread| thread.map_err(|error| Error::io("cannot start a thread", error)));
+        started.map(|thread| thread?.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
     })
 }
 

@@ -43,6 +43,8 @@ pub(super) fn session(zone: &Zone) -> Result<SessionState> {
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
     options.optimizer.enable_topk_dynamic_filter_pushdown = false;
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    // Our functions may always give NULL, and the analyser puts them under a UNION whose schema is fixed by then.
+    options.execution.skip_physical_aggregate_schema_check = true;
     // `joins/` has chosen the sides, from better counts.
     options.optimizer.join_reordering = false;
     let rules = [vec![Arc::new(Operands) as _], Analyzer::new().rules, vec![Arc::new(Exact) as _]];

@@ -15,7 +15,7 @@ use super::joins::JoinOrder;
 use super::scan::{Feeds, Scan};
 use super::{Query, Session};
 use crate::cluster::{Cluster, Errand, Header, Mandate, decode, encode};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::project::{Layout, Project};
 use crate::run::{Event, Options};
 use crate::store::io_runtime;
@@ -45,7 +45,11 @@ impl Reading {
         let feed = Feed { layout: self.layout.clone(), lake: table.lake(&self.columns), ..project.feed(table, parts) };
         let (secrets, batches) =
             (project.secrets.clone(), slices.into_iter().flat_map(move |slice| feed.read(slice, &schema)));
-        Ok(Box::new(batches.map(move |batch| batch.map_err(|error| secrets.hide(error.about("on an executor"))))))
+        let explain = move |error: Error| match secrets.hide(error.about("on an executor")) {
+            error if error.kind() == ErrorKind::Data => error,
+            error => error.hint("if the query works without --cluster, the executors do not see the same files"),
+        };
+        Ok(Box::new(batches.map(move |batch| batch.map_err(&explain))))
     }
 }
 
@@ -91,6 +95,8 @@ impl Session {
         let optimizer = &mut state.config_mut().options_mut().optimizer;
         optimizer.enable_physical_uncorrelated_scalar_subquery = false;
         optimizer.enable_round_robin_repartition = false;
+        // Ballista loses a LIMIT on a side that it broadcasts, and splits other such joins under operators that expect one stream.
+        (optimizer.hash_join_single_partition_threshold, optimizer.hash_join_single_partition_threshold_rows) = (0, 0);
         Arc::new(Self { state, inputs: self.inputs.clone() })
     }
 }
@@ -107,7 +113,7 @@ impl Query {
         let (mut state, feeds, runtime) = (self.session.state.clone(), Arc::new(Feeds(feeds.to_vec())), io_runtime()?);
         let partitions = TASKS_PER_CORE * cluster.cores().max(1);
         *state.config_mut() = state.config().clone().with_extension(feeds.clone()).with_target_partitions(partitions);
-        let ordered = JoinOrder::new(Some(&feeds)).order(self.optimised.clone())?;
+        let ordered = JoinOrder::new(Some(&feeds), true).order(self.optimised.clone())?;
         let plan = runtime.block_on(state.query_planner().create_physical_plan(&ordered, &state))?;
         let is_local = |node: &Arc<dyn ExecutionPlan>| {
             Ok(node.downcast_ref::<HashJoinExec>().is_some_and(|join| join.null_aware)

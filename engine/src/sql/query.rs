@@ -53,7 +53,7 @@ type Physical = Arc<dyn ExecutionPlan>;
 #[derive(Clone, Copy, PartialEq)]
 enum Operators {
     Quickest,
-    /// Groupings that spill.
+    /// Groupings that spill, and joins in their written order, in case ours was badly guessed.
     Stock,
     /// Joins that spill, too.
     Merging,
@@ -194,8 +194,9 @@ impl Query {
         is_small: bool,
     ) -> datafusion::common::Result<Physical> {
         let (mut state, feeds) = (state.clone(), state.config().get_extension::<Feeds>());
-        let joins = JoinOrder::new(feeds.as_deref());
-        let plan = filters::quicken(joins.order(self.optimised.clone())?)?;
+        let joins = JoinOrder::new(feeds.as_deref(), operators == Operators::Quickest);
+        let plan = self.optimised.clone();
+        let plan = filters::quicken(if operators == Operators::Merging { plan } else { joins.order(plan)? })?;
         let are_small = joins.are_tables_small(state.config().target_partitions());
         state.config_mut().options_mut().optimizer.repartition_joins = operators != Operators::Quickest || !are_small;
         let plan = state.query_planner().create_physical_plan(&plan, &state).await?;

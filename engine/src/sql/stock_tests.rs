@@ -85,8 +85,14 @@ fn query(rng: &mut Rng, tables: usize) -> String {
             1 => {
                 format!("{}EXISTS (SELECT 1 {inner} AND t5.j = t{table}.j AND t5.k <> t0.k)", pick(rng, &["", "NOT "]))
             }
+            2 => format!("(t0.j = 1 OR EXISTS (SELECT 1 {inner} AND t5.j = t{table}.j))"),
             _ => condition(rng, table, 2),
         });
+    }
+    if rng.u8(..4) == 0 {
+        // Its columns have no table's name, and so resemble those of every table.
+        from += &format!(" JOIN (SELECT k + 0 AS id, j AS own FROM t5) ON t{}.j = own", rng.usize(..tables));
+        terms.push(pick(rng, &["id IN (SELECT k AS id FROM t4)", "id = t0.k"]).into());
     }
     let (a, b) = (rng.usize(..tables), rng.usize(..tables));
     let columns = match rng.u8(..3) {
@@ -116,7 +122,7 @@ fn ours(context: &SessionContext, written: LogicalPlan) -> Result<LogicalPlan> {
     let analysed = state.analyzer().execute_and_check(written, state.config_options(), |_, _| {})?;
     let quicken = |expr, schema: &_| decimals::quicken(&expr, schema).map_or(Transformed::no(expr), Transformed::yes);
     let plan = analysed.transform_up_with_subqueries(|plan| rewrite_expressions(plan, quicken)).data()?;
-    filters::quicken(JoinOrder::new(None).order(state.optimizer().optimize(plan, &state, |_, _| {})?)?)
+    filters::quicken(JoinOrder::new(None, true).order(state.optimizer().optimize(plan, &state, |_, _| {})?)?)
 }
 
 #[test]

@@ -75,7 +75,10 @@ impl Feed {
             let is_large = part.shared.is_none() && part.receipt.digest.rows >= DIVISIBLE_ROWS * count(part) as u64;
             let portions = if are_few && is_large && part.kept.is_none() { streams } else { 1 };
             for index in 0..count(part) {
+                let first = slices.len();
                 slices.extend(Portion::each(portions).map(|portion| Slice { part: at, index, portion }));
+                // A file of one row group is all in one portion, which must not always go to the same stream.
+                slices[first..].rotate_left(first / portions % portions);
             }
         }
         slices

@@ -7,7 +7,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::estimate::{Size, share, size};
-use super::{JoinOrder, joined, project};
+use super::{JoinOrder, can_fail, gives, joined, project};
 
 /// The search takes 3^n steps. In a longer run, the last joins stay as they are written.
 const MOST_TABLES: usize = 10;
@@ -82,7 +82,7 @@ impl InnerJoins {
     /// With the columns of `written`. `None` if the joins have to stay as they are.
     pub fn order(&self, written: &LogicalPlan, order: &JoinOrder) -> Option<LogicalPlan> {
         let tables_of = |expr: &Expr| {
-            let table = |column| self.tables.iter().position(|table| table.schema().has_column(column));
+            let table = |column| self.tables.iter().position(|table| gives(table, column));
             expr.column_refs().into_iter().try_fold(0, |set, column| Some(set | 1 << table(column)?))
         };
         let key = |key| Some((key, tables_of(key).filter(|set: &Set| set.is_power_of_two())?));
@@ -110,10 +110,7 @@ impl InnerJoins {
 
 fn is_movable(plan: &LogicalPlan) -> bool {
     let LogicalPlan::Join(join) = plan else { return false };
-    let mut conditions = join.on.iter().flat_map(|(a, b)| [a, b]).chain(&join.filter);
-    join.join_type == JoinType::Inner
-        && join.null_equality == NullEquality::NullEqualsNothing
-        && !conditions.any(|condition| condition.is_volatile())
+    join.join_type == JoinType::Inner && join.null_equality == NullEquality::NullEqualsNothing && !can_fail(join)
 }
 
 fn classes<'a>(equalities: &[[(&'a Expr, Set); 2]], sizes: &[Size]) -> Vec<Class<'a>> {
