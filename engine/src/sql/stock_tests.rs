@@ -92,7 +92,7 @@ fn query(rng: &mut Rng, tables: usize) -> String {
     if rng.u8(..4) == 0 {
         // Its columns have no table's name, and so resemble those of every table.
         from += &format!(" JOIN (SELECT k + 0 AS id, j AS own FROM t5) ON t{}.j = own", rng.usize(..tables));
-        terms.push(pick(rng, &["id IN (SELECT k AS id FROM t4)", "id = t0.k"]).into());
+        terms.push(pick(rng, &["id IN (SELECT t4.k FROM t4)", "id = t0.k"]).into());
     }
     let (a, b) = (rng.usize(..tables), rng.usize(..tables));
     let columns = match rng.u8(..3) {
