@@ -19,7 +19,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
-use super::joins::JoinOrder;
+use super::joins::{JoinOrder, add_sieves};
 use super::scan::{Feeds, InputTable};
 use super::{Parsed, dialect, filters, grouping, refusals, spill, using};
 use crate::budget::Share;
@@ -200,7 +200,7 @@ impl Query {
         let are_small = joins.are_tables_small(state.config().target_partitions());
         state.config_mut().options_mut().optimizer.repartition_joins = operators != Operators::Quickest || !are_small;
         let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
-        if operators == Operators::Quickest { grouping::substitute(plan, is_small) } else { Ok(plan) }
+        if operators == Operators::Quickest { grouping::substitute(add_sieves(plan)?, is_small) } else { Ok(plan) }
     }
 
     /// Fails if DataFusion has no way to run the query, whatever the rows.

@@ -1,4 +1,4 @@
-//! Our join order, conditions and decimal arithmetic, against DataFusion's own on random tables and queries.
+//! Our join order, sieves, conditions and decimal arithmetic, against DataFusion's own on random tables and queries.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use fastrand::Rng;
 
 use super::exact::rewrite_expressions;
-use super::joins::JoinOrder;
+use super::joins::{JoinOrder, add_sieves};
 use super::{decimals, filters};
 
 const TEXTS: [&str; 6] = ["", "a", "twelve bytes", "thirteen byte", "thirteen bytf", "a much longer text"];
@@ -22,16 +22,18 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 fn table(rng: &mut Rng) -> RecordBatch {
-    let (rows, widest) = (rng.usize(0..12), pick(rng, &[8, 62, 63, 64, 70]));
+    let (rows, kinds, widest) = (rng.usize(0..12), rng.i128(1..=5), pick(rng, &[8, 62, 63, 64, 70]));
     let mut draw = |most: i128| -> Vec<_> { (0..rows).map(|_| (rng.u8(..8) > 0).then(|| rng.i128(0..most))).collect() };
-    let keys = |values: Vec<Option<i128>>| Arc::new(Int64Array::from_iter(values.iter().map(|v| v.map(|v| v as i64))));
+    let keys = |values: Vec<Option<i128>>| {
+        Arc::new(Int64Array::from_iter(values.iter().map(|v| v.map(|v| [0, 1, 2, -5, i64::MAX - 1][v as usize]))))
+    };
     let decimals = |values: Vec<Option<i128>>, half: i128, scale| {
         let signed = Decimal128Array::from_iter(values.iter().map(|value| value.map(|value| value - half)));
         Arc::new(signed.with_precision_and_scale(30, scale).unwrap())
     };
     let columns: [(_, ArrayRef); 5] = [
         ("j", keys(draw(3))),
-        ("k", keys(draw(3))),
+        ("k", keys(draw(kinds))),
         ("s", Arc::new(StringViewArray::from_iter(draw(6).iter().map(|at| at.map(|at| TEXTS[at as usize]))))),
         ("d", decimals(draw(2 << widest), 1 << widest, 2)),
         ("e", decimals(draw(2000), 1000, 5)),
@@ -72,9 +74,13 @@ fn query(rng: &mut Rng, tables: usize) -> String {
             let earlier = rng.usize(..table);
             on.push(format!("{} {} {}", key(rng, earlier), pick(rng, &["=", "=", "=", "<="]), key(rng, table)));
         }
+        let grouped =
+            format!("(SELECT j, k, max(s) AS s, min(d) AS d, max(e) AS e FROM t{table} GROUP BY 1, 2) t{table}");
+        let limited = format!("(SELECT * FROM t{table} ORDER BY 1, 2, 3, 4, 5 LIMIT 4) t{table}");
+        let table = pick(rng, &[&grouped, &limited, &format!("t{table}"), &format!("t{table}")]).clone();
         from += &match pick(rng, &["", "", "", "", "", "LEFT", "RIGHT", "FULL"]) {
-            _ if on.is_empty() => format!(" CROSS JOIN t{table}"),
-            kind => format!(" {kind} JOIN t{table} ON {}", on.join(" AND ")),
+            _ if on.is_empty() => format!(" CROSS JOIN {table}"),
+            kind => format!(" {kind} JOIN {table} ON {}", on.join(" AND ")),
         };
     }
     for _ in 0..rng.usize(..3) {
@@ -105,10 +111,10 @@ fn query(rng: &mut Rng, tables: usize) -> String {
     format!("SELECT {columns} FROM {from} WHERE {}", terms.join(" AND "))
 }
 
-async fn rows(context: &SessionContext, plan: &LogicalPlan) -> Result<Vec<Vec<(bool, String)>>> {
+async fn rows(context: &SessionContext, plan: &LogicalPlan, sifts: bool) -> Result<Vec<Vec<(bool, String)>>> {
     let state = context.state();
     let plan = state.query_planner().create_physical_plan(plan, &state).await?;
-    let mut rows = Vec::new();
+    let (plan, mut rows) = (if sifts { add_sieves(plan)? } else { plan }, Vec::new());
     for batch in datafusion::physical_plan::collect(plan, context.task_ctx()).await? {
         let cell = |array: &ArrayRef, row| (array.is_null(row), array_value_to_string(array, row).unwrap());
         rows.extend((0..batch.num_rows()).map(|row| batch.columns().iter().map(|array| cell(array, row)).collect()));
@@ -139,8 +145,8 @@ fn they_give_the_stock_answers() {
         }
         let sql = query(&mut rng, 1 + seed as usize % 5);
         let written = runtime.block_on(context.state().create_logical_plan(&sql)).unwrap();
-        let stock = runtime.block_on(rows(&context, &context.state().optimize(&written).unwrap())).unwrap();
-        let own = ours(&context, written).and_then(|plan| runtime.block_on(rows(&context, &plan)));
+        let stock = runtime.block_on(rows(&context, &context.state().optimize(&written).unwrap(), false)).unwrap();
+        let own = ours(&context, written).and_then(|plan| runtime.block_on(rows(&context, &plan, true)));
         assert_eq!(own.as_ref().map_err(ToString::to_string), Ok(&stock), "seed {seed}: {sql}");
         answered += usize::from(stock.len() > 1);
     }

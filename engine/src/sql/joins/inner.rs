@@ -173,13 +173,16 @@ impl Search<'_> {
         }
         let (left, right) = self.best[set].map(|best| (best.built, set ^ best.built))?;
         order.count(self.best[left]?.size.rows, self.best[right]?.size.rows);
-        let written = self.equalities.iter().filter(|[(_, a), (_, b)]| meets(a | b, left, right));
-        let mut on: Vec<_> = written.map(|[a, b]| if a.1 & left != 0 { [*a, *b] } else { [*b, *a] }).collect();
-        // If a = b and b = c, then a and c can be joined without b.
+        let mut on = Vec::new();
         for class in self.linking(left, right) {
-            if !on.iter().any(|[key, _]| class.keys.contains(key)) {
-                let within = |side: Set| class.keys.iter().copied().find(|(_, table)| table & side != 0);
-                on.push([within(left)?, within(right)?]);
+            // If a = b and b = c, then a and c can be joined without b, and any one pair stands for all.
+            let within = |side: Set| class.keys.iter().copied().find(|(_, table)| table & side != 0);
+            on.push([within(left)?, within(right)?]);
+            // Unless a table has two keys in the class, which nothing has made equal yet.
+            if class.keys.iter().any(|a| class.keys.iter().any(|b| a.1 == b.1 && a.0 != b.0)) {
+                let written =
+                    self.equalities.iter().filter(|[a, b]| class.keys.contains(a) && meets(a.1 | b.1, left, right));
+                on.extend(written.map(|[a, b]| if a.1 & left != 0 { [*a, *b] } else { [*b, *a] }));
             }
         }
         let on: Vec<_> = on.into_iter().map(|[(a, _), (b, _)]| (a.clone(), b.clone())).collect();

@@ -3,6 +3,7 @@
 
 mod estimate;
 mod inner;
+mod sieve;
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use datafusion::logical_expr::{
 };
 use estimate::size;
 use inner::InnerJoins;
+pub(super) use sieve::add_sieves;
 
 use super::scan::Feeds;
 
