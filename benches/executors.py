@@ -21,7 +21,7 @@ from threading import Timer
 from scale import MODELS, synthetic
 from timing import timed
 
-DAYS, LAPS = 20, 3
+DAYS, LAPS = 30, 3
 Process = subprocess.Popen[str]
 
 
@@ -44,7 +44,7 @@ def cluster(executors: int) -> Iterator[tuple[list[str], list[Process]]]:
 
 
 def main(folder: Path) -> None:
-    rows = int(sys.argv[2]) if sys.argv[2:] else 10_000_000
+    rows = int(sys.argv[2]) if sys.argv[2:] else 7_000_000
     (folder / "spanwise.toml").write_text(synthetic(rows, DAYS, True, 1) + MODELS)
 
     def backfill(options: list[str]) -> float:

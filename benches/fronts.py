@@ -3,6 +3,7 @@
 Usage: cargo build --release --workspace --bins --examples && python benches/fronts.py target/release/spanwise
 """
 
+import json
 import os
 import shutil
 import statistics
@@ -13,6 +14,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import pyarrow as pa
 from scale import MODELS, synthetic
@@ -64,9 +66,9 @@ def main(binary: Path, folder: Path) -> None:
             return bool(state == "succeeded")
 
         def http(query: str) -> int:
-            return len(
-                pa.ipc.open_stream(server.send("POST", "/api/sql", {"query": query, "format": "arrow"}).body).read_all()
-            )
+            body = json.dumps({"query": query, "format": "arrow"}).encode()
+            with urlopen(Request(f"{server.url}/api/sql", body, {"Authorization": f"Bearer {server.token}"})) as reply:
+                return len(pa.ipc.open_stream(reply).read_all())
 
         runs: dict[str, Callable[[], object]] = {
             "command line": lambda: subprocess.call([*command, "run"], stdout=subprocess.DEVNULL) == 0,

@@ -11,6 +11,8 @@ use spanwise_engine::{Error, Result};
 const USUAL_BYTES: usize = 512 << 10;
 /// The buffer grows up to this size to give batches of a useful number of wide rows.
 const WIDE_BYTES: usize = 8 << 20;
+/// Few rows of long values are no reason to grow.
+const BYTES_PER_COLUMN: usize = 8 << 10;
 const USEFUL_ROWS: usize = 2048;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 /// Bounds a batch of sparse rows, which has a cell for every column of every row.
@@ -115,7 +117,9 @@ impl<'a> Chunks<'a> {
         let joined;
         if !rows.unescaped.is_empty() {
             // Only the record that the chunk cut short, which no cell names, can have left invalid text.
-            joined = [text, &" ".repeat(self.len - bytes), &String::from_utf8_lossy(&rows.unescaped)].concat();
+            let unescaped = simdutf8::basic::from_utf8(&rows.unescaped);
+            let unescaped = unescaped.map_or_else(|_| String::from_utf8_lossy(&rows.unescaped), Into::into);
+            joined = [text, &" ".repeat(self.len - bytes), &unescaped].concat();
             text = &joined;
         }
         let locate = |row: usize| {
@@ -131,7 +135,10 @@ impl<'a> Chunks<'a> {
         let flow = intake.text(&columns, rows.starts.len(), &locate)?;
         self.records_before += rows.starts.len();
         self.consume(bytes);
-        if rows.starts.len() < USEFUL_ROWS && !self.is_last && self.buffer.len() < WIDE_BYTES {
+        if rows.starts.len() < USEFUL_ROWS
+            && !self.is_last
+            && self.buffer.len() < WIDE_BYTES.min(rows.columns.len() * BYTES_PER_COLUMN)
+        {
             self.buffer.resize(self.buffer.len() * 2, 0);
         }
         rows.columns.iter_mut().for_each(Vec::clear);

@@ -2,7 +2,7 @@
 //!
 //! Records of one file are nearly always laid out alike. So the bytes between the values of the last
 //! record are remembered, and the next is first matched against them, scanning only its values.
-//! Anything else (other keys, an escape, a nested value, a fault) is left to the full parser.
+//! Anything else (other keys, an exponent, a fault) is left to the full parser.
 
 use foldhash::HashMap;
 use jiter::{Jiter, JiterError, Peek};
@@ -58,19 +58,64 @@ impl Literal {
     }
 }
 
-/// The end of a string's text that starts at `at`, if it has no escape.
+/// The place of the next quote, backslash or control character.
 #[inline]
-fn plain_string_end(data: &[u8], mut at: usize) -> Option<usize> {
+fn next_special(data: &[u8], mut at: usize) -> Option<usize> {
     loop {
         let bytes = u8x16::from_array(*data.get(at..)?.first_chunk()?);
         let is_control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
         let special =
             (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | is_control).to_bitmask();
         if special != 0 {
-            let end = at + special.trailing_zeros() as usize;
-            return (data[end] == b'"').then_some(end);
+            return Some(at + special.trailing_zeros() as usize);
         }
         at += 16;
+    }
+}
+
+/// Appends the text of a string that starts at `at`, and returns its end.
+fn unescape(data: &[u8], mut at: usize, out: &mut Vec<u8>) -> Option<usize> {
+    let unit = |at: usize| match data.get(at..)?.first_chunk::<6>()? {
+        [b'\\', b'u', digits @ ..] => {
+            digits.iter().try_fold(0, |unit, digit| Some(unit << 4 | char::from(*digit).to_digit(16)? as u16))
+        }
+        _ => None,
+    };
+    loop {
+        let end = next_special(data, at)?;
+        out.extend_from_slice(&data[at..end]);
+        at = end + 2;
+        out.push(match data[end..] {
+            [b'"', ..] => return Some(end + 1),
+            [b'\\', own @ (b'"' | b'\\' | b'/'), ..] => own,
+            [b'\\', b'n', ..] => b'\n',
+            [b'\\', b't', ..] => b'\t',
+            [b'\\', b'r', ..] => b'\r',
+            _ => {
+                let letter = char::decode_utf16([end, end + 6].into_iter().map_while(unit)).next()?.ok()?;
+                out.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
+                at = end + 6 * letter.len_utf16();
+                continue;
+            }
+        });
+    }
+}
+
+/// A string with escapes, an object or an array at `at`, and its end.
+#[inline(never)]
+fn intricate_value(data: &[u8], at: usize, unescaped: &mut Vec<u8>) -> Option<(Cell, usize)> {
+    match data.get(at)? {
+        b'"' => {
+            let mut end = None;
+            let cell = unescaped_cell(CellKind::String, data, unescaped, |out| end = unescape(data, at + 1, out));
+            Some((cell, end?))
+        }
+        b'{' | b'[' => {
+            let mut jiter = Jiter::new(&data[at..]);
+            jiter.next_skip().ok()?;
+            Some((Cell::new(CellKind::Nested, at, jiter.current_index()), at + jiter.current_index()))
+        }
+        _ => None,
     }
 }
 
@@ -94,7 +139,8 @@ fn plain_value(data: &[u8], at: usize) -> Option<(Cell, usize)> {
     let bare = |end: usize| Some((Cell::new(CellKind::Bare, at, end - at), end));
     match data.get(at..)? {
         [b'"', ..] => {
-            plain_string_end(data, at + 1).map(|end| (Cell::new(CellKind::String, at + 1, end - at - 1), end + 1))
+            let end = next_special(data, at + 1).filter(|end| data[*end] == b'"')?;
+            Some((Cell::new(CellKind::String, at + 1, end - at - 1), end + 1))
         }
         [first @ (b'-' | b'0'..=b'9'), ..] => {
             let whole = at + usize::from(*first == b'-');
@@ -112,9 +158,13 @@ impl Records {
     /// Adds the object that starts at `start` to `rows`, and returns its end.
     #[inline]
     pub fn read(&mut self, data: &[u8], start: usize, rows: &mut Rows) -> Result<usize, Fault> {
-        let end = match self.like_the_last(data, start) {
+        let unescaped = rows.unescaped.len();
+        let end = match self.like_the_last(data, start, &mut rows.unescaped) {
             Some(end) => end,
-            None => self.parse(data, start, rows).inspect_err(|_| self.layout.clear())?,
+            None => {
+                rows.unescaped.truncate(unescaped);
+                self.parse(data, start, rows).inspect_err(|_| self.layout.clear())?
+            }
         };
         for ((_, column), cell) in self.layout.iter().zip(&self.cells) {
             rows.columns[*column].push(*cell);
@@ -127,10 +177,11 @@ impl Records {
     }
 
     #[inline]
-    fn like_the_last(&mut self, data: &[u8], start: usize) -> Option<usize> {
+    fn like_the_last(&mut self, data: &[u8], start: usize, unescaped: &mut Vec<u8>) -> Option<usize> {
         let mut at = start;
         for ((before, _), cell) in self.layout.iter().zip(&mut self.cells) {
-            (*cell, at) = plain_value(data, before.skip(data, at)?)?;
+            let value = before.skip(data, at)?;
+            (*cell, at) = plain_value(data, value).or_else(|| intricate_value(data, value, unescaped))?;
         }
         self.ending.skip(data, at).filter(|_| at > start)
     }

@@ -95,7 +95,8 @@ fn csv_agrees_with_the_csv_crate() {
 }
 
 fn json_value(random: &mut Rng) -> Value {
-    match random.u8(..8) {
+    match random.u8(..9) {
+        8 => json!({"list": [text(random), json_value(random)]}),
         0 => Value::Null,
         1 => random.bool().into(),
         2 => (random.i64(..) >> random.u8(..64)).into(),
@@ -112,7 +113,10 @@ fn json_file(random: &mut Rng) -> Vec<u8> {
         json!(present.into_iter().map(|key| (key, json_value(random))).collect::<BTreeMap<_, _>>())
     };
     let records: Vec<Value> = (0..row_count(random)).map(|_| record(random)).collect();
-    match random.u8(..3) {
+    // As Python writes it.
+    let in_ascii = |unit: u16| if unit < 128 { char::from(unit as u8).into() } else { format!("\\u{unit:04x}") };
+    match random.u8(..4) {
+        3 => json!(records).to_string().encode_utf16().map(in_ascii).collect::<String>().into_bytes(),
         0 => serde_json::to_vec(&records).unwrap(),
         1 => serde_json::to_vec_pretty(&records).unwrap(),
         _ => records.iter().flat_map(|record| format!("{record}\r\n").into_bytes()).collect(),
@@ -166,8 +170,8 @@ fn damaged_input_is_refused_or_read_but_never_panics() {
         if let Ok(rows) = read(Format::JsonLines, json.clone()) {
             // serde_json alone refuses numbers that are too large for a double.
             let theirs = json_rows(&json).map(|theirs| theirs.len());
-            let too_large =
-                rows.iter().flat_map(|row| row.values()).any(|text| text.parse::<f64>().is_ok_and(f64::is_infinite));
+            let fault = serde_json::Deserializer::from_slice(&json).into_iter::<Value>().find_map(Result::err);
+            let too_large = fault.is_some_and(|fault| fault.to_string().starts_with("number out of range"));
             assert!(theirs == Some(rows.len()) || too_large, "seed {seed}: {}", String::from_utf8_lossy(&json));
         }
     }

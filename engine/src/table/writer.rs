@@ -141,7 +141,8 @@ impl<'a> PartitionWriter<'a> {
         Ok(())
     }
 
-    fn close(&mut self, writer: ParquetEncoder<Vec<u8>>) -> Result<()> {
+    fn close(&mut self, mut writer: ParquetEncoder<Vec<u8>>) -> Result<()> {
+        writer.reserve();
         let (bytes, metadata, checksum) = checksum::finish(writer.into_file()?)?;
         let stats = delta::file_stats(&self.stored.0[..self.visible()], &metadata);
         let holds = self.keyed.as_mut().map(|file| std::mem::take(&mut file.holds).bounded_by(&metadata, file.key));

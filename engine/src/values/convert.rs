@@ -165,10 +165,7 @@ pub(crate) fn convert(
         Type::Text => Ok(reader.texts()),
         Type::Binary => arrow::compute::cast(&reader.texts(), &ty.arrow(&Zone::utc()))
             .map_err(|error| Misfit { row: 0, error: error.into() }),
-        Type::List(_) | Type::Struct(_) => {
-            examine(cells, false, spelling, reader.evidence);
-            nested::read(cells, ty, spelling)
-        }
+        Type::List(_) | Type::Struct(_) => nested::read(cells, ty, spelling, reader.evidence),
         Type::Unknown | Type::Map(..) => match (0..cells.cells.len()).find(|row| !is_void(cells.get(*row))) {
             Some(row) => Err(reader.misfit(row, Unreadable::NotATime)),
             None => Ok(new_null_array(&ty.arrow(&Zone::utc()), cells.cells.len())),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, StructArray};
+use arrow::array::{ArrayRef, ListArray, StructArray, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use jiter::{Jiter, JiterError, Peek};
@@ -62,18 +62,21 @@ impl Parts {
     /// Returns false for an object that a struct cannot hold: too many keys, or one of them twice.
     fn add_members(&mut self, raw: &str, row: usize, rows: usize) -> Result<bool, JiterError> {
         let mut jiter = Jiter::new(raw.as_bytes());
-        let mut next = jiter.next_object()?.map(|key| self.column(key, rows));
+        let mut next = jiter.next_object()?.map(|key| self.column(key, 0, rows));
         while let Some(column) = next {
             if column >= MAX_FIELDS || !self.columns[column][row].is_null() {
                 return Ok(false);
             }
             self.columns[column][row] = self.value(&mut jiter, raw)?;
-            next = jiter.next_key()?.map(|key| self.column(key, rows));
+            next = jiter.next_key()?.map(|key| self.column(key, column + 1, rows));
         }
         Ok(true)
     }
 
-    fn column(&mut self, key: &str, rows: usize) -> usize {
+    fn column(&mut self, key: &str, likely: usize, rows: usize) -> usize {
+        if self.names.get(likely).is_some_and(|column| column.name == key) {
+            return likely;
+        }
         find_column(&self.names, key).unwrap_or_else(|| {
             self.names.push(Column::new(key, Type::Unknown));
             self.columns.push(vec![Cell::NULL; rows]);
@@ -101,46 +104,66 @@ impl Parts {
     fn cells(&self, column: usize) -> Cells<'_> {
         Cells { text: &self.text, cells: &self.columns[column] }
     }
+
+    /// It examines the members whose evidence is not `shown` yet.
+    fn evidence(&self, of_arrays: bool, shown: Vec<Option<Evidence>>, spelling: &Spelling) -> Evidence {
+        if spelling.depth >= MAX_DEPTH {
+            return Evidence::of(Type::Text);
+        }
+        let deeper = Spelling { depth: spelling.depth + 1, ..spelling.clone() };
+        let members = shown.into_iter().enumerate().map(|(column, shown)| {
+            let evidence = shown.unwrap_or_else(|| {
+                let mut evidence = Evidence::default();
+                examine(self.cells(column), false, &deeper, &mut evidence);
+                evidence
+            });
+            (self.names.get(column).map_or_else(String::new, |key| key.name.clone()), evidence)
+        });
+        Evidence::of_members(of_arrays, members.collect())
+    }
 }
 
 /// The evidence of a column in which `first` is a nested value.
 pub(super) fn evidence(cells: Cells, first: &str, spelling: &Spelling) -> Evidence {
     let of_arrays = first.starts_with('[');
-    let Some(parts) = Parts::new(cells, of_arrays).ok().filter(|_| spelling.depth < MAX_DEPTH) else {
-        return Evidence::of(Type::Text);
-    };
-    let deeper = Spelling { depth: spelling.depth + 1, ..spelling.clone() };
-    let members = (0..parts.columns.len()).map(|column| {
-        let mut evidence = Evidence::default();
-        examine(parts.cells(column), false, &deeper, &mut evidence);
-        (parts.names.get(column).map_or_else(String::new, |key| key.name.clone()), evidence)
-    });
-    Evidence::of_members(of_arrays, members.collect())
+    let parts = Parts::new(cells, of_arrays);
+    parts.map_or(Evidence::of(Type::Text), |parts| parts.evidence(of_arrays, vec![None; parts.columns.len()], spelling))
 }
 
-/// Reads a column as a struct or a list type. Members that the type lacks show in `evidence` alone.
-pub(super) fn read(cells: Cells, ty: &Type, spelling: &Spelling) -> Result<ArrayRef, Misfit> {
+/// Reads a column as a struct or a list type, and joins what it shows into `evidence`. Members that the
+/// type lacks show there alone.
+pub(super) fn read(cells: Cells, ty: &Type, spelling: &Spelling, evidence: &mut Evidence) -> Result<ArrayRef, Misfit> {
     let misfit = |row: usize| Misfit { row, error: Error::data(format!("{} is not a {ty}", quote(cells.get(row)))) };
     let parts = Parts::new(cells, matches!(ty, Type::List(_))).map_err(misfit)?;
     let nulls = Some(NullBuffer::from_iter(cells.cells.iter().map(|cell| !cell.is_null())));
-    let member = |cells: Cells, ty: &Type| convert(cells, ty, spelling, &mut Evidence::of(Type::Text));
+    let deeper = Spelling { depth: spelling.depth + 1, ..spelling.clone() };
+    let is_examined = evidence.ty != Type::Text && cells.cells.iter().any(|cell| !cell.is_null());
+    let mut shown = vec![None; parts.columns.len()];
+    let mut member = |at: usize, ty: &Type| {
+        let mut evidence = if is_examined { Evidence::default() } else { Evidence::of(Type::Text) };
+        let array = convert(parts.cells(at), ty, &deeper, &mut evidence);
+        shown[at] = Some(evidence).filter(|_| !matches!(ty, Type::Unknown | Type::Map(..)));
+        array
+    };
     let array = match (ty, ty.arrow(&Zone::utc())) {
         (Type::List(item), DataType::List(field)) => {
             let offsets = OffsetBuffer::<i32>::from_lengths(parts.lengths.iter().copied());
             let row_of = |item: usize| offsets.partition_point(|start| *start as usize <= item) - 1;
-            let items = member(parts.cells(0), item).map_err(|misfit| Misfit { row: row_of(misfit.row), ..misfit })?;
+            let items = member(0, item).map_err(|misfit| Misfit { row: row_of(misfit.row), ..misfit })?;
             ListArray::try_new(field, offsets, items, nulls).map(|list| Arc::new(list) as ArrayRef)
         }
         (Type::Struct(columns), DataType::Struct(fields)) => {
-            let absent = vec![Cell::NULL; cells.cells.len()];
-            let arrays = columns.iter().map(|column| {
-                let found = find_column(&parts.names, &column.name).map(|at| parts.cells(at));
-                member(found.unwrap_or(Cells { text: "", cells: &absent }), &column.ty)
+            let arrays = columns.iter().map(|column| match find_column(&parts.names, &column.name) {
+                Some(at) => member(at, &column.ty),
+                None => Ok(new_null_array(&column.ty.arrow(&Zone::utc()), cells.cells.len())),
             });
             StructArray::try_new(fields, arrays.collect::<Result<_, _>>()?, nulls)
                 .map(|array| Arc::new(array) as ArrayRef)
         }
         _ => return Err(misfit(0)),
     };
+    if is_examined {
+        evidence.join(&parts.evidence(matches!(ty, Type::List(_)), shown, spelling));
+    }
     array.map_err(|error| Misfit { row: 0, error: error.into() })
 }

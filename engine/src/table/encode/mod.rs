@@ -10,15 +10,15 @@ use std::io::Write;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use chunk::Chunk;
-use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::basic::Compression;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{Compression, Encoding, Type as Physical};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 
 /// A row group ends with the batch that brings it to this many rows or bytes.
-const ROW_GROUP: (usize, usize) = (512 << 10, 64 << 20);
+const ROW_GROUP: (usize, usize) = (512 << 10, 32 << 20);
 
 enum Column {
     Own(Box<Chunk>),
@@ -35,14 +35,32 @@ pub struct ParquetEncoder<W: Write + Send> {
     rows: usize,
 }
 
+impl ParquetEncoder<Vec<u8>> {
+    /// Makes room for the rows that wait, which spares copying the file each time that it doubles.
+    pub(super) fn reserve(&mut self) {
+        let pending = self.pending();
+        self.file.inner_mut().reserve(pending + pending / 4);
+    }
+}
+
 impl<W: Write + Send> ParquetEncoder<W> {
     pub fn new(out: W, schema: SchemaRef) -> Result<Self> {
-        let properties = WriterProperties::builder()
+        let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
             .set_write_batch_size(8192)
             .set_data_page_row_count_limit(64 << 10);
+        // As at the top, integers within structs and lists are packed as deltas.
+        for leaf in
+            ArrowSchemaConverter::new().convert(&schema)?.columns().iter().filter(|leaf| leaf.max_def_level() > 1)
+        {
+            if matches!(leaf.physical_type(), Physical::INT32 | Physical::INT64) {
+                properties = properties
+                    .set_column_dictionary_enabled(leaf.path().clone(), false)
+                    .set_column_encoding(leaf.path().clone(), Encoding::DELTA_BINARY_PACKED);
+            }
+        }
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let (file, stock) =
             ArrowWriter::try_new_with_options(out, schema.clone(), options)?.into_serialized_writer()?;
