@@ -22,7 +22,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import duckdb
-from deltalake import DeltaTable
+from answers import live_files
 from timing import timed
 
 sys.path.append(str(Path(__file__).parents[1] / "testdata" / "servers"))
@@ -126,7 +126,7 @@ def save(cursor: Any, path: Path, rows: int) -> None:
 
 def differences(project: Path, source: Path) -> tuple[int, int]:
     """How many of the source's rows the copy lacks, and how many others it has."""
-    files = [uri.removeprefix("file://") for uri in DeltaTable(project / "warehouse" / "lines").file_uris()]
+    files = live_files(project / "warehouse" / "lines")
     names = "order_id, order_time, customer_id, product_id, quantity, price, status, country, note, updated_at"
     duckdb.execute("SET TimeZone = 'UTC'")
     copy = duckdb.read_parquet(files, hive_partitioning=False).select(names)
