@@ -58,6 +58,11 @@ impl Error {
         Self::new(ErrorKind::Data, message)
     }
 
+    /// A fault of Spanwise's own, or of a library's, which fails only the work that met it.
+    pub(crate) fn internal(message: impl fmt::Display) -> Self {
+        Self::data(format!("internal error: {message}")).hint("this is a bug in Spanwise; please report it")
+    }
+
     /// A failure of `action`, such as "cannot read orders.csv".
     pub fn io(action: impl fmt::Display, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self::new(ErrorKind::Io, format!("{action}: {cause}")).caused_by(cause)

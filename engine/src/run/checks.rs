@@ -57,7 +57,7 @@ impl Checker {
         let (zone, mut all) = (&table.calendar().zone, columns.to_vec());
         table.add_declared(&mut all);
         let session =
-            Session::new(vec![InputTable::new(0, &table.name, all, &table.layout, zone, 0)], zone, functions)?;
+            Session::new(vec![InputTable::new(0, &table.name, all, &table.layout, zone, 0)], zone, functions, 0)?;
         let plan = |(name, sql): (String, String)| {
             let query = Parsed::new(&format!("{sql} LIMIT {SAMPLE_ROWS}")).and_then(|parsed| session.plan(parsed));
             query

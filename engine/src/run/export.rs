@@ -92,7 +92,7 @@ pub(super) fn send(
     match layout.time_index(columns) {
         Some(time) if !is_sorted(feed.clone(), &columns[time])? => {
             let session =
-                Session::new(vec![InputTable::new(0, "span", columns.to_vec(), &layout, &zone, 0)], &zone, &[])?;
+                Session::new(vec![InputTable::new(0, "span", columns.to_vec(), &layout, &zone, 0)], &zone, &[], 0)?;
             let query = session
                 .plan(Parsed::new(&format!("SELECT * FROM span ORDER BY {}", identifier(&columns[time].name)))?)?;
             for batch in query.run(vec![feed], share)? {

@@ -125,7 +125,7 @@ impl Project {
             feeds.push(feed);
         }
         let (session, cluster) = (
-            Session::new(inputs, &self.zone, &self.functions)?,
+            Session::new(inputs, &self.zone, &self.functions, options.now)?,
             options.cluster.as_ref().filter(|_| !feeds.is_empty()),
         );
         let query =

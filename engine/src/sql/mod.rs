@@ -1,6 +1,8 @@
 //! SQL on DataFusion: names, exact arithmetic, scans, pruning, and the proof of what a span reads.
 
 mod aggregates;
+mod bind;
+mod casts;
 mod decimals;
 mod dialect;
 mod distribute;
@@ -11,6 +13,7 @@ mod grouping;
 mod instants;
 mod interactive;
 mod joins;
+mod library;
 mod lineage;
 mod maps;
 mod model;
@@ -24,6 +27,8 @@ mod spill;
 mod statement;
 #[cfg(test)]
 mod stock_tests;
+mod typed;
+mod types;
 mod using;
 
 pub(crate) use distribute::Reading;

@@ -46,7 +46,7 @@ impl BoundModel {
         let blame = |error: Error| error.with_kind(ErrorKind::Project).about(&table.name).at(role.sql.place());
         let (unsuited, wrong) = (|error| BindError::Columns(blame(error)), |error| BindError::Definition(blame(error)));
         let calendar = table.calendar();
-        let session = Session::new(inputs, &calendar.zone, &role.functions).map_err(wrong)?;
+        let session = Session::new(inputs, &calendar.zone, &role.functions, 0).map_err(wrong)?;
         let any_span = calendar.span_at(table.start.unwrap_or(0));
         let query = session.plan(role.sql.for_span(any_span, &calendar.zone).map_err(wrong)?).map_err(unsuited)?;
         refuse_varying(&query.analysed).map_err(wrong)?;

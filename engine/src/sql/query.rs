@@ -35,6 +35,9 @@ const BYTES_PER_GROUP: u64 = 200;
 pub(crate) struct Session {
     pub(super) state: SessionState,
     pub inputs: Vec<InputTable>,
+    pub(super) zone: Zone,
+    /// The run's clock.
+    pub(super) now: i64,
 }
 
 pub(crate) struct Query {
@@ -43,6 +46,8 @@ pub(crate) struct Query {
     pub(super) optimised: LogicalPlan,
     /// The result's column names, in their own spelling.
     pub names: Vec<String>,
+    /// The reading of the clock that it uses: the start of the day, if it needs only the date.
+    pub clock: Option<i64>,
     /// Physical plans that no job is using, unless they would keep state from an earlier job.
     spare: Option<Mutex<Vec<Physical>>>,
 }
@@ -60,7 +65,7 @@ enum Operators {
 }
 
 impl Session {
-    pub fn new(inputs: Vec<InputTable>, zone: &Zone, functions: &[ScalarUDF]) -> Result<Arc<Self>> {
+    pub fn new(inputs: Vec<InputTable>, zone: &Zone, functions: &[ScalarUDF], now: i64) -> Result<Arc<Self>> {
         let (tables, catalog, catalogs) =
             (MemorySchemaProvider::new(), MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
         for input in &inputs {
@@ -73,7 +78,7 @@ impl Session {
         catalog.register_schema(&names.default_schema, Arc::new(tables))?;
         catalogs.register_catalog(names.default_catalog, Arc::new(catalog));
         context.register_catalog_list(Arc::new(catalogs));
-        Ok(Arc::new(Self { state: context.state(), inputs }))
+        Ok(Arc::new(Self { state: context.state(), inputs, zone: zone.clone(), now }))
     }
 
     pub fn plan(self: &Arc<Self>, mut parsed: Parsed) -> Result<Arc<Query>> {
@@ -128,6 +133,7 @@ impl Session {
             analysed,
             optimised,
             names,
+            clock: None,
             spare: (!stateful).then(Mutex::default),
         }))
     }
