@@ -11,6 +11,7 @@ import os
 import re
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,10 +29,13 @@ ERROR = re.compile(r"^error: statement (\d+): (.*(?:\n  hint:.*)*)", re.MULTILIN
 BATCH_SECONDS = 120
 BATCH_SIZE = 500
 
+# The way that DuckDB advises instead binds each query twice, which costs more than copying a few rows.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
+
 
 class DuckDB:
     def __init__(self, tables: Tables, zone: str = "UTC") -> None:
-        self.tables = tables
+        self.tables = dict(tables)
         self.zone = zone
         self.connect()
 
@@ -41,8 +45,12 @@ class DuckDB:
         for name, table in self.tables.items():
             self.connection.from_arrow(table).create(name)
 
+    def add(self, name: str, table: pa.Table) -> None:
+        self.tables[name] = table
+        self.connection.from_arrow(table).create(name)
+
     def table(self, query: str) -> pa.Table:
-        return self.connection.sql(query).to_arrow_table()
+        return self.connection.execute(query).to_arrow_table()
 
     def answer(self, query: str) -> Answer:
         try:
