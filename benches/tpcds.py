@@ -88,8 +88,9 @@ def main() -> int:
         print(f"{name:14} spanwise {seconds:.3f} s | duckdb {inside:.3f} s inside | {len(ours)} rows{note}", flush=True)
 
     status = each(options.cases, run)
+    with_rows = sum(rows > 0 for *_, rows in results)
     print(
-        f"{len(results)} of {len(options.cases)} give DuckDB's answer, {sum(rows > 0 for *_, rows in results)} with rows: "
+        f"{len(results)} of {len(options.cases)} give DuckDB's answer, {with_rows} with rows: "
         f"spanwise {sum(lap[0] for lap in results):.3f} s | duckdb {sum(lap[1] for lap in results):.3f} s inside"
     )
     return status

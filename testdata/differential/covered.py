@@ -15,7 +15,7 @@ BARE = r"\b(?:current_\w+|localtime\w*)\b"
 def main() -> int:
     first_cells = re.findall(r"^\|([^|]*)\|", MANUAL.read_text(), re.MULTILINE)
     ours = {name for cell in first_cells for name in re.findall(r"`(\w+)", cell)}
-    shared = ours & {name for (name,) in duckdb.sql("SELECT function_name FROM duckdb_functions()").fetchall()}
+    shared = ours & {name for (name,) in duckdb.execute("SELECT function_name FROM duckdb_functions()").fetchall()}
     lines = (line for path in CALLS.glob("*.txt") for line in read(path, most_types=1))
     calls = " ".join(call.template for line in lines for call in line.calls).lower()
     missing = shared - set(re.findall(rf"\w+(?=\"?\()|{BARE}", calls))

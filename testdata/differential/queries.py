@@ -73,12 +73,24 @@ class Queries(Relations):
         conditions = []
         if scope.outer and self.chance(0.9):
             conditions.append(self.link(scope.outer, scope.columns))
-        if self.chance(0.25 if scope.outer else 0.45):
+        columns = [column.node for column in scope.columns if column.kind in KEYS]
+        linked = [column for column in columns if column in self.linked]
+        if linked and not scope.outer and self.chance(0.35):
+            # Plain tests on a join's keys and sides are what optimisers move. The last key is of the last table.
+            key = linked[-1] if self.chance(0.6) else self.pick(linked)
+            conditions.append(removable(key, " IS NULL") if self.chance(0.4) else self.plain_test(key))
+            conditions += [self.plain_test(self.pick(columns))] if self.chance(0.7) else []
+        elif self.chance(0.25 if scope.outer else 0.45):
             conditions.append(removable(self.expression("bool", scope, self.pick([1, 1, 2]))))
-        ids = [column.node for column in scope.columns if column.name == "id"]
-        if len(ids) > 1 and self.chance(0.15):
-            conditions.append(removable(self.pick(ids), self.pick([" IS NULL", " IS NULL", " IS NOT NULL", " > 1"])))
         return optional(" WHERE ", listed(conditions, " AND "))
+
+    def plain_test(self, column: Node) -> Node:
+        if self.chance(0.25):
+            return removable(column, " IS NOT NULL")
+        operator = self.pick([" <> ", " <> ", " >= ", " <= ", " > "])
+        if column.kind == "tstz" and self.chance(0.6):
+            return removable("date_trunc('day', ", column, ")", operator, self.world.literal(self.draw, "timetext"))
+        return removable(column, operator, self.world.literal(self.draw, column.kind))
 
     def grouped(self, scope: Scope, kinds: list[str], has_keys: bool) -> tuple[Scope, Node]:
         """The scope after grouping, and the clauses that group."""

@@ -51,6 +51,8 @@ class Relations(Expressions):
         self.names = 0
         # Common table expressions and models, which are preferred to the tables.
         self.named: list[Query] = []
+        # The columns that joins have compared so far.
+        self.linked: list[Node] = []
 
     @abstractmethod
     def query(self, kinds: list[str], outer: list[Column]) -> Query: ...
@@ -106,7 +108,9 @@ class Relations(Expressions):
         value = self.pick(["i", "d", "f"])
         function = self.pick(["sum", "min", "max", "count"])
         kind = "int" if function == "count" else KINDS[value]
-        text = f"(SELECT k, g, {value} FROM {table}) PIVOT ({function}({value}) FOR g IN ('a', 'b', 'z'))"
+        text = (
+            f"(SELECT * FROM (SELECT k, g, {value} FROM {table}) PIVOT ({function}({value}) FOR g IN ('a', 'b', 'z')))"
+        )
         if self.chance(0.3):
             text = f"(PIVOT {table} ON g IN ('a', 'b', 'z') USING {function}({value}) GROUP BY k)"
         return self.made(sql(text), {"k": "int", "a": kind, "b": kind, "z": kind})
@@ -115,7 +119,7 @@ class Relations(Expressions):
         table = self.pick(WHOLE)
         columns, kind = self.pick([("k, i", "int"), ("g, s", "text"), ("i, d", "dec"), ("ts, born", "tstz")])
         nulls = self.pick(["", "", " INCLUDE NULLS"])
-        text = f"(SELECT id, {columns} FROM {table}) UNPIVOT{nulls} (v FOR label IN ({columns}))"
+        text = f"(SELECT * FROM (SELECT id, {columns} FROM {table}) UNPIVOT{nulls} (v FOR label IN ({columns})))"
         return self.made(sql(text), {"id": "int", "label": "text", "v": kind})
 
     def link(self, left: list[Column], right: list[Column], operator: str = "") -> Node:
@@ -131,6 +135,7 @@ class Relations(Expressions):
             sides = [self.expression("int", Scope(side, allows_subqueries=False), 1) for side in (left, right)]
         else:
             sides = [column.node for column in self.pick(pairs)]
+            self.linked += sides
         self.draw.shuffle(sides)
         return removable("(", sides[0], f" {operator} ", sides[1], ")", kind="bool")
 

@@ -81,6 +81,7 @@ def smaller_tables(world: World, outcome: Outcome, ordered: bool) -> tuple[dict[
 def describe(tables: dict[str, pa.Table], query: str) -> str:
     """The columns that the query names, with their rows."""
     text = ""
+    query = re.sub(r"(FROM|JOIN) \(*\w\b", "", query)
     for name, table in tables.items():
         used = table.select([column for column in table.column_names if re.search(rf"\b{column}\b", query)] or ["id"])
         columns = ", ".join(f"{field.name} {field.type}" for field in used.schema).replace(

@@ -65,7 +65,7 @@ class Models:
         (self.engines.spanwise.folder / "spanwise.toml").write_text(text)
 
     def build(self, models: Mapping[str, str]) -> dict[str, Refusal]:
-        """Why each model that was not built failed. One that stops the whole run is found by its name, or by halving."""
+        """The errors of the models that fail. One that stops the whole run is found by its name, or by halving."""
         if not models:
             return {}
         self.write({**self.built, **models})
