@@ -7,6 +7,7 @@ mod context;
 mod rows;
 mod scalar;
 mod signature;
+pub(super) mod time;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -14,7 +15,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::ArrayRef;
 pub(super) use context::Context;
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr};
-pub(super) use rows::Call;
+pub(super) use rows::{Argument, Call, Output};
 pub(super) use scalar::{Description, Scalar, any_arguments};
 use signature::Signature;
 
@@ -81,6 +82,7 @@ pub(super) fn library() -> &'static Library {
     static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         let mut library = Library::default();
         super::casts::register(&mut library);
+        time::register(&mut library);
         library
     });
     &LIBRARY
