@@ -3,10 +3,14 @@
 //! Each has one or more [signatures](signature), and for each a body: DataFusion's function where that gives
 //! DuckDB's answer, else SQL or a rewrite in terms of other functions, else a kernel of our own.
 
+mod aggregates;
 mod context;
+mod lists;
+mod maps;
 mod rows;
 mod scalar;
 mod signature;
+mod structs;
 pub(super) mod time;
 
 use std::collections::HashMap;
@@ -83,6 +87,10 @@ pub(super) fn library() -> &'static Library {
         let mut library = Library::default();
         super::casts::register(&mut library);
         time::register(&mut library);
+        aggregates::register(&mut library);
+        lists::register(&mut library);
+        maps::register(&mut library);
+        structs::register(&mut library);
         library
     });
     &LIBRARY
