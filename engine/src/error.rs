@@ -175,11 +175,7 @@ impl From<DataFusionError> for Error {
                 None => inner.to_string(),
             },
             DataFusionError::ArrowError(inner, _) => inner.to_string(),
-            DataFusionError::NotImplemented(what) if what.starts_with("Physical plan does not support") => {
-                return Self::data("a subquery of this form is not supported here")
-                    .hint("write it as a join or a window")
-                    .caused_by(error);
-            }
+            DataFusionError::Internal(what) => return Self::internal(what).caused_by(error),
             DataFusionError::ResourcesExhausted(_) => {
                 return Self::new(
                     ErrorKind::Memory,
@@ -199,6 +195,14 @@ impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
         Self::External(Box::new(error))
     }
+}
+
+/// Makes a panic fail only this work.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::internal(message.unwrap_or("a panic")))
+    })
 }
 
 pub(crate) fn cannot_spill(error: std::io::Error) -> Error {

@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,8 @@ use crate::{Succeeded, output, signals};
 
 /// A table is aligned in memory, so it is printed this many rows at a time.
 const TABLE_ROWS: usize = 10_000;
+/// A result that is held back goes to a temporary file beyond this size.
+const SPOOLED_BYTES: usize = 16 << 20;
 
 #[derive(clap::Args, Default)]
 pub struct Arguments {
@@ -35,6 +37,9 @@ pub struct Arguments {
     /// In CSV, do not put ' before text that a spreadsheet would run as a formula
     #[arg(long)]
     keep_formulas: bool,
+    /// Report a statement that fails, and go on with the next
+    #[arg(long)]
+    keep_going: bool,
     /// For the server, whose queries must not outlive it
     #[arg(long, hide = true)]
     ends_with_parent: bool,
@@ -94,7 +99,17 @@ pub fn run(global: &Global, arguments: &Arguments) -> Result<Succeeded> {
     if statements.len() > 1 && arguments.output.is_some() {
         return Err(Error::usage("--output takes the result of one statement, but there are several"));
     }
-    statements.into_iter().try_for_each(|statement| querier.answer(statement)).map(|()| true)
+    if !arguments.keep_going {
+        return statements.into_iter().try_for_each(|statement| querier.answer(statement)).map(|()| true);
+    }
+    let mut succeeded = true;
+    for (at, statement) in statements.into_iter().enumerate() {
+        if let Err(error) = querier.answer(statement) {
+            output::error(&error.about(format_args!("statement {}", at + 1)));
+            succeeded = false;
+        }
+    }
+    Ok(succeeded)
 }
 
 fn cannot_write(error: io::Error) -> Error {
@@ -107,7 +122,7 @@ impl Querier<'_> {
             Some(time) => self.project.sql_as_of(sql, parse_time("--as-of", time, &self.project)?, &self.options)?,
             None => self.project.sql(sql, &self.options)?,
         };
-        let Some(path) = &self.arguments.output else { return self.write(rows, Stdout::new().map_err(cannot_write)?) };
+        let Some(path) = &self.arguments.output else { return self.print(rows) };
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return self.write(rows, File::create(path).map_err(cannot_write)?);
         }
@@ -116,6 +131,17 @@ impl Querier<'_> {
         let staged = staged.map_err(cannot_write)?;
         self.write(rows, staged.as_file())?;
         staged.persist(path).map(drop).map_err(|error| cannot_write(error.error))
+    }
+
+    fn print(&self, rows: Rows) -> Result<()> {
+        let mut out = Stdout::new().map_err(cannot_write)?;
+        if !self.arguments.keep_going {
+            return self.write(rows, out);
+        }
+        // Half a result would run into the next one.
+        let mut whole = tempfile::spooled_tempfile(SPOOLED_BYTES);
+        self.write(rows, &mut whole)?;
+        whole.rewind().and_then(|()| io::copy(&mut whole, &mut out)).map(drop).map_err(cannot_write)
     }
 
     fn write(&self, mut rows: Rows, out: impl Write + Send) -> Result<()> {

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column as PhysicalColumn;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
@@ -69,10 +72,15 @@ fn errand(scan: &Scan, project: &Project, feeds: &Feeds) -> Result<Arc<dyn Execu
     let header = Header {
         label: scan.name.clone(),
         mandate: encode(&mandate)?.into(),
-        schema: scan.schema(),
+        schema: scan.stored.clone(),
         rows: scan.rows as usize,
     };
-    Ok(Errand::plan(header, &streams.into_iter().map(item).collect::<Result<Vec<_>>>()?)?)
+    let errand = Errand::plan(header, &streams.into_iter().map(item).collect::<Result<Vec<_>>>()?)?;
+    let schema = scan.schema();
+    let names = scan.stored.fields().iter().zip(schema.fields()).enumerate();
+    let renamed =
+        names.map(|(at, (stored, own))| (Arc::new(PhysicalColumn::new(stored.name(), at)) as _, own.name().clone()));
+    Ok(Arc::new(ProjectionExec::try_new(renamed.collect::<Vec<(Arc<dyn PhysicalExpr>, _)>>(), errand)?))
 }
 
 /// A join that reports the left rows that nothing matched must see all right rows in one task.
@@ -116,12 +124,11 @@ impl Query {
         let ordered = JoinOrder::new(Some(&feeds), true).order(self.optimised.clone())?;
         let plan = runtime.block_on(state.query_planner().create_physical_plan(&ordered, &state))?;
         let is_local = |node: &Arc<dyn ExecutionPlan>| {
-            Ok(node.downcast_ref::<HashJoinExec>().is_some_and(|join| join.null_aware)
-                || ["RecursiveQueryExec", "LazyMemoryExec", "AnalyzeExec", "ExplainExec"].contains(&node.name()))
+            Ok(["RecursiveQueryExec", "LazyMemoryExec", "AnalyzeExec", "ExplainExec"].contains(&node.name()))
         };
         if plan.exists(is_local)? {
             (options.on_event)(Event::Warning(
-                "this query runs here: EXPLAIN, NOT IN, recursion and series are not distributed",
+                "this query runs here: EXPLAIN, recursion and series are not distributed",
             ));
             return Ok(None);
         }

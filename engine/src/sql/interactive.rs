@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Decimal128Type, Schema, SchemaRef};
+use arrow::datatypes::{Decimal128Type, SchemaRef};
+use datafusion::sql::sqlparser::ast::Statement;
 
-use super::statement::SELECTED_PARTITION_KEY;
 use super::{InputTable, Parsed, Session};
 use crate::connector::Listing;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,8 +18,6 @@ use crate::values::{Column, Type};
 /// The result of a query, computed as it is read.
 pub struct Rows {
     schema: SchemaRef,
-    /// The places of the result's columns among the query's.
-    shown: Vec<usize>,
     batches: Batches,
     secrets: Secrets,
 }
@@ -111,12 +109,11 @@ impl Project {
 
     fn start_query(&self, sql: &str, as_of: Option<i64>, options: &Options) -> Result<Rows> {
         let mut parsed = Parsed::new(sql)?;
-        if parsed.statement.to_string() == "SHOW TABLES" {
+        if matches!(*parsed.statement, Statement::ShowTables { .. }) {
             let names =
                 self.tables.iter().filter(|table| table.export().is_none()).map(|table| format!("'{}'", table.name));
             parsed = Parsed::new(&format!("SELECT unnest([{}]) AS table_name", names.collect::<Vec<_>>().join(", ")))?;
         }
-        parsed.set_partition_key_apart();
         let (mut inputs, mut feeds) = (Vec::new(), Vec::new());
         for table in parsed.tables.iter().filter_map(|name| Some(&self.tables[self.find(name).ok()?])) {
             let (mut columns, feed) = self.readable(table, as_of, options)?;
@@ -124,33 +121,22 @@ impl Project {
             inputs.push(InputTable::new(inputs.len(), &table.name, columns, &feed.layout, &self.zone, 0));
             feeds.push(feed);
         }
-        let (session, cluster) = (
-            Session::new(inputs, &self.zone, &self.functions, options.now)?,
-            options.cluster.as_ref().filter(|_| !feeds.is_empty()),
-        );
-        let query =
-            if cluster.is_some() { session.for_cluster() } else { session }.plan(parsed.clone()).map_err(|error| {
-                let missing = parsed
-                    .tables
-                    .iter()
-                    .filter(|_| error.message().starts_with("table '"))
-                    .find_map(|name| self.find(name).err());
-                missing.map_or(error, |missing| missing.with_kind(ErrorKind::Data))
-            })?;
-        let starred = parsed.wildcard_columns(query.names.len());
-        let shown: Vec<_> =
-            (0..query.names.len()).filter(|at| !starred.contains(at) || query.names[*at] != PARTITION_KEY).collect();
-        let named = query.named_schema();
-        let field = |at: &usize| {
-            named.field(*at).clone().with_name(query.names[*at].replace(SELECTED_PARTITION_KEY, PARTITION_KEY))
-        };
-        let schema = Arc::new(Schema::new(shown.iter().map(field).collect::<Vec<_>>()));
+        let session = Session::new(inputs, &self.zone, &self.functions, options.now)?;
+        let cluster = options.cluster.as_ref().filter(|_| !feeds.is_empty());
+        let session = if cluster.is_some() { session.for_cluster() } else { session };
+        let query = session.plan_over(parsed.clone(), &feeds, options.share_among(1)).map_err(|error| {
+            // The project knows of more tables than the statement names.
+            let is_missing = error.message().starts_with("there is no table");
+            let missing = parsed.tables.iter().filter(|_| is_missing).find_map(|name| self.find(name).err());
+            missing.map_or(error, |missing| missing.with_kind(ErrorKind::Data))
+        })?;
+        let schema = Arc::new(query.named_schema());
         let distributed = cluster.map(|cluster| query.distribute(self, &feeds, cluster, options)).transpose()?;
         let batches = match distributed.flatten() {
             Some(batches) => batches,
             None => Box::new(query.run(feeds, options.share_among(1))?.until(options.stop.clone())),
         };
-        Ok(Rows { schema, shown, secrets: self.secrets.clone(), batches })
+        Ok(Rows { schema, secrets: self.secrets.clone(), batches })
     }
 }
 
@@ -160,7 +146,7 @@ impl Rows {
     }
 
     fn present(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let columns: Vec<_> = self.shown.iter().map(|at| batch.column(*at).clone()).collect();
+        let columns = batch.columns().to_vec();
         for decimals in columns.iter().filter_map(|column| column.as_primitive_opt::<Decimal128Type>()) {
             // Printing would drop the digits that the type has no room for.
             decimals

@@ -1,40 +1,45 @@
-//! SQL on DataFusion: names, exact arithmetic, scans, pruning, and the proof of what a span reads.
+//! SQL: DuckDB's language, run by DataFusion.
+//!
+//! ```text
+//! text ─▶ syntax ─▶ bind ─▶ optimise ─▶ joins, filters, grouping ─▶ scans
+//!                    │ └─▶ proof of what a span reads
+//!                 library, casts, arithmetic
+//! ```
 
 mod aggregates;
+mod arithmetic;
 mod bind;
 mod casts;
-mod decimals;
-mod dialect;
 mod distribute;
-mod exact;
 mod filters;
 pub mod functions;
 mod grouping;
-mod instants;
 mod interactive;
 mod joins;
+mod keys;
 mod library;
 mod lineage;
 mod maps;
 mod model;
-mod operands;
+mod optimise;
 mod proof;
 mod prune;
 mod query;
-mod refusals;
+mod range_window;
 mod scan;
+mod session;
 mod spill;
-mod statement;
 #[cfg(test)]
 mod stock_tests;
+mod syntax;
 mod typed;
 mod types;
-mod using;
 
 pub(crate) use distribute::Reading;
 pub use interactive::Rows;
 pub(crate) use model::{BindError, BoundModel, result_columns};
-pub(crate) use query::{Query, Session};
+pub(crate) use query::Query;
 pub(crate) use scan::InputTable;
-pub use statement::split_statements;
-pub(crate) use statement::{ModelSql, Parsed, identifier, parse_condition};
+pub(crate) use session::Session;
+pub use syntax::split_statements;
+pub(crate) use syntax::{ModelSql, Parsed, identifier, parse_condition};

@@ -45,7 +45,7 @@ impl Prune {
         let Expr::Literal(literal, _) = literal else { return None };
         let (inner, maps) = peel(value, schema);
         let column = column_index(inner, schema)?;
-        if schema.field(column).name() == PARTITION_KEY {
+        if table.columns[column].name == PARTITION_KEY {
             return Some(Self::Key(op, literal.try_as_str()??.into()));
         }
         let (at, exact) = micros(literal).filter(|_| table.time == Some(column))?;

@@ -5,40 +5,25 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema};
-use datafusion::catalog::{CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList};
-use datafusion::catalog::{MemorySchemaProvider, SchemaProvider};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::execution::context::SQLOptions;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion::prelude::SessionContext;
-use datafusion::sql::parser::Statement;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::joins::{JoinOrder, add_sieves};
-use super::scan::{Feeds, InputTable};
-use super::{Parsed, dialect, filters, grouping, refusals, spill, using};
+use super::scan::Feeds;
+use super::{Session, filters, grouping, spill};
 use crate::budget::Share;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, guarded};
 use crate::stop::Stop;
 use crate::table::Feed;
-use crate::time::Zone;
 
 /// Generously, what a grouping takes for each row of its input.
 const BYTES_PER_GROUP: u64 = 200;
-
-/// Some tables, and the zone in which SQL over them runs.
-pub(crate) struct Session {
-    pub(super) state: SessionState,
-    pub inputs: Vec<InputTable>,
-    pub(super) zone: Zone,
-    /// The run's clock.
-    pub(super) now: i64,
-}
 
 pub(crate) struct Query {
     pub(super) session: Arc<Session>,
@@ -49,7 +34,7 @@ pub(crate) struct Query {
     /// The reading of the clock that it uses: the start of the day, if it needs only the date.
     pub clock: Option<i64>,
     /// Physical plans that no job is using, unless they would keep state from an earlier job.
-    spare: Option<Mutex<Vec<Physical>>>,
+    pub(super) spare: Option<Mutex<Vec<Physical>>>,
 }
 
 type Physical = Arc<dyn ExecutionPlan>;
@@ -64,86 +49,20 @@ enum Operators {
     Merging,
 }
 
-impl Session {
-    pub fn new(inputs: Vec<InputTable>, zone: &Zone, functions: &[ScalarUDF], now: i64) -> Result<Arc<Self>> {
-        let (tables, catalog, catalogs) =
-            (MemorySchemaProvider::new(), MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
-        for input in &inputs {
-            tables.register_table(input.name.clone(), Arc::new(input.clone()))?;
-        }
-        let context = SessionContext::new_with_state(dialect::session(zone)?);
-        functions.iter().for_each(|function| context.register_udf(function.clone()));
-        let state = context.state_ref();
-        let names = state.read().config_options().catalog.clone();
-        catalog.register_schema(&names.default_schema, Arc::new(tables))?;
-        catalogs.register_catalog(names.default_catalog, Arc::new(catalog));
-        context.register_catalog_list(Arc::new(catalogs));
-        Ok(Arc::new(Self { state: context.state(), inputs, zone: zone.clone(), now }))
-    }
-
-    pub fn plan(self: &Arc<Self>, mut parsed: Parsed) -> Result<Arc<Query>> {
-        let state = &self.state;
-        let unanalysed = |statement| futures::executor::block_on(state.statement_to_plan(statement));
-        let describe = |sql: &str| {
-            Ok(unanalysed(Parsed::new(sql)?.statement)?
-                .schema()
-                .fields()
-                .iter()
-                .map(|field| field.name().clone())
-                .collect())
-        };
-        if parsed.merges_join_keys() {
-            let mut statement = &mut parsed.statement;
-            while let Statement::Explain(explain) = statement {
-                statement = &mut explain.statement;
-            }
-            if let Statement::Statement(statement) = statement {
-                using::spell_out(statement, &describe)?;
-            }
-        }
-        let plan = unanalysed(parsed.statement)?;
-        refusals::in_plan(&plan)?;
-        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-        read_only
-            .verify_plan(&plan)
-            .map_err(|_| Error::data("only queries are allowed: tables change through `run` and `rebuild`"))?;
-        if plan.schema().fields().is_empty() {
-            return Err(Error::data("the query selects no columns").hint("start it with SELECT *"));
-        }
-        let (analysed, optimised) = if matches!(plan, LogicalPlan::Explain(_)) {
-            (plan.clone(), state.optimize(&plan)?)
-        } else {
-            let analysed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-            (analysed.clone(), state.optimizer().optimize(analysed, state, |_, _| {})?)
-        };
-        let columns = self.inputs.iter().flat_map(|input| &input.columns).map(|column| &column.name);
-        let spellings: Vec<_> = parsed.aliases.iter().chain(columns).map(|name| (name.to_lowercase(), name)).collect();
-        let spelled =
-            |name: &String| spellings.iter().find(|(lower, _)| lower == name).map_or(name, |(_, own)| own).clone();
-        let names = analysed.schema().fields().iter().map(|field| spelled(field.name())).collect();
-        let mut stateful = false;
-        optimised.apply_with_subqueries(|node| {
-            stateful |=
-                matches!(node, LogicalPlan::Subquery(_) | LogicalPlan::RecursiveQuery(_) | LogicalPlan::TableScan(_))
-                    && !matches!(node, LogicalPlan::TableScan(scan) if InputTable::of(scan).is_some());
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(Arc::new(Query {
-            session: self.clone(),
-            analysed,
-            optimised,
-            names,
-            clock: None,
-            spare: (!stateful).then(Mutex::default),
-        }))
-    }
-}
-
 impl Query {
     /// The result's schema, with the names in their own spelling.
     pub fn named_schema(&self) -> Schema {
         let named = |(field, name): (&FieldRef, &String)| field.as_ref().clone().with_name(name).with_nullable(true);
         Schema::new(self.optimised.schema().fields().iter().zip(&self.names).map(named).collect::<Vec<_>>())
+    }
+
+    /// Digits that are read at another scale are another number, so a type that was not planned is an error.
+    pub(super) fn checked(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let planned = self.analysed.schema().fields().iter().map(|field| field.data_type());
+        match planned.zip(batch.columns()).find(|(planned, array)| *planned != array.data_type()) {
+            Some((planned, array)) => Err(Error::internal(format!("a result is {}, not {planned}", array.data_type()))),
+            None => Ok(batch),
+        }
     }
 
     pub fn is_ordered(&self) -> bool {
@@ -153,7 +72,7 @@ impl Query {
     /// Starts the query over one feed for each of the session's inputs.
     pub fn run(self: &Arc<Self>, feeds: Vec<Feed>, share: Share) -> Result<Running> {
         let feeds = Arc::new(Feeds(feeds));
-        let (stream, reusable) = self.start(&feeds, share, Operators::Quickest)?;
+        let (stream, reusable) = guarded(|| self.start(&feeds, share, Operators::Quickest))?;
         Ok(Running {
             query: self.clone(),
             stream,
@@ -211,7 +130,8 @@ impl Query {
 
     /// Fails if DataFusion has no way to run the query, whatever the rows.
     pub(super) fn try_planning(&self) -> Result<()> {
-        let plan = runtime(1)?.block_on(self.physical(&self.session.state, Operators::Quickest, false))?;
+        let plan =
+            guarded(|| Ok(runtime(1)?.block_on(self.physical(&self.session.state, Operators::Quickest, false))?))?;
         self.spare.iter().for_each(|spare| spare.lock().push(plan.clone()));
         Ok(())
     }
@@ -256,7 +176,7 @@ impl Running {
                 self.fallback = (operators == Operators::Stock).then_some((feeds, share, Operators::Merging));
                 self.advance()
             }
-            (next, _) => next,
+            (next, _) => next?.map(|batch| self.query.checked(batch)).transpose(),
         }
     }
 }
@@ -265,7 +185,7 @@ impl Iterator for Running {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let next = self.advance().transpose();
+        let next = guarded(|| self.advance()).transpose();
         if !matches!(next, Some(Ok(_)))
             && let (Some(plan), Some(spare), None) = (self.reusable.take(), &self.query.spare, &next)
         {

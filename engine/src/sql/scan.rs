@@ -5,6 +5,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -38,6 +39,7 @@ pub(crate) struct InputTable {
     pub(super) index: usize,
     pub(super) time: Option<usize>,
     pub(super) calendar: Calendar,
+    /// With the names that one scan gives its columns.
     schema: SchemaRef,
     /// A guess at the rows that one job reads, which orders joins.
     pub rows: u64,
@@ -52,6 +54,12 @@ impl InputTable {
             columns.iter().map(|c| Field::new(c.name.to_lowercase(), data_type(&c.ty), true)).collect();
         let (time, calendar) = (layout.time_index(&columns), layout.calendar.clone());
         Self { name: name.to_lowercase(), columns, index, time, calendar, schema: Arc::new(Schema::new(fields)), rows }
+    }
+
+    /// For one scan, whose columns are called what `rename` makes of their names.
+    pub(super) fn renamed(&self, rename: impl Fn(&str) -> String) -> Self {
+        let fields = self.schema.fields().iter().map(|field| field.as_ref().clone().with_name(rename(field.name())));
+        Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..self.clone() }
     }
 
     pub(super) fn of(scan: &TableScan) -> Option<&Self> {
@@ -114,7 +122,10 @@ impl TableProvider for InputTable {
             Boundedness::Bounded,
         )
         .with_scheduling_type(SchedulingType::Cooperative);
+        let stored = self.schema.fields().iter().zip(&self.columns);
+        let stored = stored.map(|(field, column)| field.as_ref().clone().with_name(column.name.to_lowercase()));
         Ok(Arc::new(Scan {
+            stored: project_schema(&Arc::new(Schema::new(stored.collect::<Vec<_>>())), projection)?,
             name: self.name.clone(),
             index: self.index,
             most_streams: most,
@@ -135,6 +146,8 @@ fn pruned(feed: &Feed, prune: &Prune) -> Feed {
 #[derive(Debug)]
 pub(super) struct Scan {
     pub name: String,
+    /// Its columns, by the names that the files have.
+    pub stored: SchemaRef,
     index: usize,
     most_streams: usize,
     prune: Prune,
@@ -197,8 +210,14 @@ impl ExecutionPlan for Scan {
         let feeds = context.session_config().get_extension::<Feeds>();
         let (feed, mut streams) =
             self.divide(&*feeds.ok_or_else(|| internal_datafusion_err!("the scan has no input"))?);
-        let (schema, own) = (self.schema(), streams.swap_remove(stream).into_iter());
-        let batches = own.flat_map(move |slice| feed.read(slice, &schema)).map(|batch| Ok(batch?));
+        let stored = self.stored.clone();
+        let schema = self.schema();
+        let rename = move |batch: RecordBatch| {
+            let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &rows)?)
+        };
+        let batches = streams.swap_remove(stream).into_iter().flat_map(move |slice| feed.read(slice, &stored));
+        let batches = batches.map(move |batch| rename(batch?));
         // A task that never yields keeps those that it wakes from the other cores, and cannot be cancelled.
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches)))))
     }

@@ -1,4 +1,4 @@
-//! Our join order, sieves, conditions and decimal arithmetic, against DataFusion's own on random tables and queries.
+//! Our join order, sieves and conditions, against DataFusion's own on random tables and queries.
 
 use std::sync::Arc;
 
@@ -6,14 +6,12 @@ use arrow::array::{ArrayRef, Decimal128Array, Int64Array, RecordBatch, StringVie
 use arrow::util::display::array_value_to_string;
 use datafusion::catalog::MemTable;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use fastrand::Rng;
 
-use super::exact::rewrite_expressions;
+use super::filters;
 use super::joins::{JoinOrder, add_sieves};
-use super::{decimals, filters};
 
 const TEXTS: [&str; 6] = ["", "a", "twelve bytes", "thirteen byte", "thirteen bytf", "a much longer text"];
 
@@ -104,9 +102,7 @@ fn query(rng: &mut Rng, tables: usize) -> String {
     let columns = match rng.u8(..3) {
         0 => "count(*)".into(),
         1 => format!("t{a}.s AS a, t{b}.j AS b"),
-        _ => format!(
-            "t{a}.d + t{b}.e AS a, 1 - t{a}.d AS b, t{a}.d * t{b}.e AS c, t{a}.j - t{b}.d AS d, CAST(t{a}.d AS double) AS e"
-        ),
+        _ => format!("t{a}.d AS a, t{b}.e AS b"),
     };
     format!("SELECT {columns} FROM {from} WHERE {}", terms.join(" AND "))
 }
@@ -124,11 +120,7 @@ async fn rows(context: &SessionContext, plan: &LogicalPlan, sifts: bool) -> Resu
 }
 
 fn ours(context: &SessionContext, written: LogicalPlan) -> Result<LogicalPlan> {
-    let state = context.state();
-    let analysed = state.analyzer().execute_and_check(written, state.config_options(), |_, _| {})?;
-    let quicken = |expr, schema: &_| decimals::quicken(&expr, schema).map_or(Transformed::no(expr), Transformed::yes);
-    let plan = analysed.transform_up_with_subqueries(|plan| rewrite_expressions(plan, quicken)).data()?;
-    filters::quicken(JoinOrder::new(None, true).order(state.optimizer().optimize(plan, &state, |_, _| {})?)?)
+    filters::quicken(JoinOrder::new(None, true).order(context.state().optimize(&written)?)?)
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! DuckDB's answer, else SQL or a rewrite in terms of other functions, else a kernel of our own.
 
 mod aggregates;
+mod conditional;
 mod context;
 mod lists;
 mod maps;
@@ -17,6 +18,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
+pub(super) use conditional::choice;
 pub(super) use context::Context;
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr};
 pub(super) use rows::{Argument, Call, Output};
@@ -91,6 +93,9 @@ pub(super) fn library() -> &'static Library {
         lists::register(&mut library);
         maps::register(&mut library);
         structs::register(&mut library);
+        super::keys::register(&mut library);
+        super::arithmetic::register(&mut library);
+        conditional::register(&mut library);
         library
     });
     &LIBRARY

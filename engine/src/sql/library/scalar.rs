@@ -28,7 +28,7 @@ pub(in crate::sql) struct Description {
     /// For a function of DataFusion's: the types that it takes, and the one that it promised.
     stock: Option<(Vec<DataType>, DataType)>,
     output: DataType,
-    zone: Zone,
+    pub zone: Zone,
 }
 
 #[derive(Debug)]

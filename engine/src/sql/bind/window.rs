@@ -1,0 +1,294 @@
+//! Window functions.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowUDF, lit, when,
+};
+use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowSpec, WindowType};
+
+use super::aggregates::Modifiers;
+use super::plans::{self, named};
+use super::scope::Deferred;
+use super::select::exprs;
+use super::{Binder, same_name, unsupported};
+use crate::error::{Error, Result};
+use crate::sql::keys::comparable;
+use crate::sql::range_window::RangeWindow;
+use crate::sql::typed::{Typed, common_type};
+use crate::sql::types::INTERVAL;
+
+/// A bound `OVER (…)`.
+#[derive(Clone)]
+pub(super) struct Over {
+    partition_by: Vec<Expr>,
+    order_by: Vec<SortExpr>,
+    frame: WindowFrame,
+    /// For a RANGE with an offset: the sort key, and its values at the frame's start and end.
+    range: Option<[Option<Expr>; 3]>,
+}
+
+pub(super) fn inputs(window: &mut WindowFunction) -> impl Iterator<Item = &mut Expr> {
+    let parameters = &mut window.params;
+    let order = parameters.order_by.iter_mut().map(|key| &mut key.expr);
+    parameters.args.iter_mut().chain(&mut parameters.partition_by).chain(order).chain(parameters.filter.as_deref_mut())
+}
+
+impl Binder<'_> {
+    pub(super) fn over(&mut self, window: &WindowType) -> Result<Over> {
+        let spec = self.window_spec(window, self.scope.windows.len())?;
+        let keys =
+            self.exprs(&spec.partition_by)?.into_iter().filter(|key| key.constant().is_none() && !key.ty.is_null());
+        let partition_by = exprs(keys.map(|key| comparable(key, self.context)).collect::<Result<_>>()?);
+        let order =
+            spec.order_by.iter().map(|key| Ok((self.expr(&key.expr)?, key.options))).collect::<Result<Vec<_>>>()?;
+        let mut over = Over {
+            partition_by,
+            order_by: self.sort_exprs(order.clone())?,
+            frame: WindowFrame::new(None),
+            range: None,
+        };
+        let (units, start, end) = match &spec.window_frame {
+            Some(frame) => (frame.units, &frame.start_bound, frame.end_bound.as_ref()),
+            None => (ast::WindowFrameUnits::Range, &ast::WindowFrameBound::Preceding(None), None),
+        };
+        let bounds = [start, end.unwrap_or(&ast::WindowFrameBound::CurrentRow)];
+        if matches!(bounds, [ast::WindowFrameBound::Following(None), _] | [_, ast::WindowFrameBound::Preceding(None)]) {
+            return Err(Error::data("a window frame starts after its end"));
+        }
+        let offsets = [self.offset(bounds[0])?, self.offset(bounds[1])?];
+        let has_offsets = offsets.iter().any(Option::is_some);
+        let units = match units {
+            ast::WindowFrameUnits::Rows => WindowFrameUnits::Rows,
+            ast::WindowFrameUnits::Range if has_offsets => {
+                let [(key, options)] = &order[..] else {
+                    return Err(Error::data("a RANGE with an offset needs one ORDER BY key"));
+                };
+                over.range = Some(self.range(key, options.asc != Some(false), bounds, &offsets)?);
+                WindowFrameUnits::Range
+            }
+            // All rows are peers.
+            _ if over.order_by.is_empty() && !has_offsets => return Ok(over),
+            _ if over.order_by.is_empty() => return Err(Error::data("GROUPS with an offset needs an ORDER BY")),
+            ast::WindowFrameUnits::Range => WindowFrameUnits::Range,
+            ast::WindowFrameUnits::Groups => WindowFrameUnits::Groups,
+        };
+        let [start, end] = [0, 1].map(|at| self.frame_bound(bounds[at], offsets[at].clone(), units));
+        over.frame = WindowFrame::new_bounds(units, start?, end?);
+        Ok(over)
+    }
+
+    /// With what it takes from the first `defined` named windows.
+    fn window_spec(&self, window: &WindowType, defined: usize) -> Result<WindowSpec> {
+        let named = |name: &ast::Ident| {
+            let at = self.scope.windows[..defined].iter().position(|window| same_name(&window.0.value, &name.value));
+            let at = at.ok_or_else(|| Error::data(format!("there is no window {name}")))?;
+            match &self.scope.windows[at].1 {
+                NamedWindowExpr::NamedWindow(name) => self.window_spec(&WindowType::NamedWindow(name.clone()), at),
+                NamedWindowExpr::WindowSpec(spec) => self.window_spec(&WindowType::WindowSpec(spec.clone()), at),
+            }
+        };
+        let mut spec = match window {
+            WindowType::NamedWindow(name) => return named(name),
+            WindowType::WindowSpec(spec) => spec.clone(),
+        };
+        if let Some(base) = spec.window_name.take().as_ref().map(named).transpose()? {
+            spec.partition_by.extend(base.partition_by);
+            spec.order_by.splice(..0, base.order_by);
+            spec.window_frame = spec.window_frame.or(base.window_frame);
+        }
+        Ok(spec)
+    }
+
+    fn offset(&mut self, bound: &ast::WindowFrameBound) -> Result<Option<Typed>> {
+        match bound {
+            ast::WindowFrameBound::Preceding(Some(offset)) | ast::WindowFrameBound::Following(Some(offset)) => {
+                self.expr(offset).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn frame_bound(
+        &self,
+        bound: &ast::WindowFrameBound,
+        offset: Option<Typed>,
+        units: WindowFrameUnits,
+    ) -> Result<WindowFrameBound> {
+        let offset = match offset {
+            None => ScalarValue::UInt64(None),
+            Some(offset) if units == WindowFrameUnits::Range => {
+                let offset = if offset.is_string_literal() { self.context.cast(offset, &INTERVAL)? } else { offset };
+                offset.constant().cloned().unwrap_or(ScalarValue::UInt64(None))
+            }
+            Some(offset) => match self.context.cast(offset, &DataType::Int64)?.constant_integer() {
+                Some(rows @ 0..) => ScalarValue::UInt64(Some(rows.min(i64::MAX / 4) as u64)),
+                _ => return Err(Error::data("ROWS and GROUPS take a constant that is not negative").hint("use RANGE")),
+            },
+        };
+        Ok(match bound {
+            ast::WindowFrameBound::CurrentRow => WindowFrameBound::CurrentRow,
+            ast::WindowFrameBound::Preceding(_) => WindowFrameBound::Preceding(offset),
+            ast::WindowFrameBound::Following(_) => WindowFrameBound::Following(offset),
+        })
+    }
+
+    fn range(
+        &self,
+        key: &Typed,
+        is_ascending: bool,
+        bounds: [&ast::WindowFrameBound; 2],
+        offsets: &[Option<Typed>; 2],
+    ) -> Result<[Option<Expr>; 3]> {
+        let mut values = [Some(key.clone()), None, None];
+        for (at, (bound, offset)) in bounds.into_iter().zip(offsets.clone()).enumerate() {
+            values[at + 1] = match (bound, offset) {
+                (ast::WindowFrameBound::CurrentRow, _) => Some(key.clone()),
+                (_, None) => None,
+                (bound, Some(offset)) => {
+                    let offset =
+                        if offset.is_string_literal() { self.context.cast(offset, &INTERVAL)? } else { offset };
+                    let is_back = matches!(bound, ast::WindowFrameBound::Preceding(_)) == is_ascending;
+                    Some(self.context.call(if is_back { "-" } else { "+" }, vec![key.clone(), offset])?)
+                }
+            };
+        }
+        let ty = common_type(values.iter().flatten(), "RANGE")?;
+        let alike = |value: Typed| Result::<_>::Ok(comparable(self.context.cast(value, &ty)?, self.context)?.expr);
+        let [key, start, end] = values.map(|value| value.map(alike).transpose());
+        Ok([key?, start?, end?])
+    }
+
+    pub(super) fn window_aggregate(
+        &mut self,
+        function: Arc<AggregateUDF>,
+        mut arguments: Vec<Expr>,
+        filter: Option<Expr>,
+        is_distinct: bool,
+        over: &Over,
+        output: DataType,
+    ) -> Result<Typed> {
+        let Some([key, start, end]) = over.range.clone() else {
+            let mut window = WindowFunction::new(function, arguments);
+            window.params.filter = filter.map(Box::new);
+            window.params.distinct = is_distinct;
+            return Ok(self.defer_window(window, over, output));
+        };
+        let order = over.order_by.first().map(|key| SortOptions { descending: !key.asc, nulls_first: key.nulls_first });
+        let bounded = [start.is_some(), end.is_some()];
+        let range = RangeWindow::new(function, is_distinct, order.unwrap_or_default(), bounded, output.clone());
+        arguments.push(filter.unwrap_or(lit(true)));
+        arguments.extend([&key, &start, &end].map(|value| value.clone().or(key.clone()).unwrap_or_default()));
+        Ok(self.defer_window(WindowFunction::new(Arc::new(WindowUDF::from(range)), arguments), over, output))
+    }
+
+    fn defer_window(&mut self, mut window: WindowFunction, over: &Over, output: DataType) -> Typed {
+        window.params.partition_by = over.partition_by.clone();
+        window.params.order_by = over.order_by.clone();
+        window.params.window_frame = over.frame.clone();
+        let label = window.fun.name().to_owned();
+        self.defer(&label, Deferred::Window(window), output)
+    }
+
+    /// `None` if `name` is not one of the functions that exist only over windows.
+    pub(super) fn window_function(
+        &mut self,
+        name: &str,
+        arguments: &[Typed],
+        over: &Over,
+        ignores_nulls: bool,
+    ) -> Result<Option<Typed>> {
+        let call = |binder: &mut Self, name: &str, arguments: Vec<Expr>, over: &Over, output: DataType| {
+            let function = binder.context.state.window_functions().get(name).cloned();
+            let mut window =
+                WindowFunction::new(function.ok_or_else(|| Error::internal(format!("there is no {name}")))?, arguments);
+            window.params.null_treatment = ignores_nulls.then_some(NullTreatment::IgnoreNulls);
+            let column = binder.defer_window(window, over, output);
+            Ok::<_, Error>(if column.ty == DataType::UInt64 { binder.conform(column, &[]) } else { column })
+        };
+        let count = |binder: &Self, count: &Typed| {
+            let count = binder.context.cast(count.clone(), &DataType::Int64)?.constant_integer();
+            let hint = "number the rows with row_number(), and join on that";
+            count
+                .map(|count| count.clamp(-1 << 40, 1 << 40))
+                .ok_or_else(|| unsupported(format!("{name}() with a count that varies"), hint))
+        };
+        let frameless = Over { frame: WindowFrame::new(Some(true)), range: None, ..over.clone() };
+        Ok(Some(match (name, arguments) {
+            ("row_number" | "rank" | "dense_rank", []) => call(self, name, Vec::new(), &frameless, DataType::UInt64)?,
+            ("rank_dense", []) => call(self, "dense_rank", Vec::new(), &frameless, DataType::UInt64)?,
+            ("percent_rank" | "cume_dist", []) => call(self, name, Vec::new(), &frameless, DataType::Float64)?,
+            ("ntile", [buckets]) => call(self, name, vec![lit(count(self, buckets)?)], &frameless, DataType::UInt64)?,
+            ("lag" | "lead", [value, more @ ..]) if more.len() <= 2 => {
+                let rows = more.first().map_or(Ok(1), |rows| count(self, rows))?;
+                let name = if (name == "lag") == (rows > 0) { "lag" } else { "lead" };
+                let ty = common_type([value].into_iter().chain(more.get(1)), name)?;
+                let value = self.context.cast(value.clone(), &ty)?;
+                if rows == 0 {
+                    return Ok(Some(value));
+                }
+                let shifted = call(self, name, vec![value.expr, lit(rows.abs())], &frameless, ty.clone())?;
+                let Some(default) = more.get(1) else { return Ok(Some(shifted)) };
+                let found = match ignores_nulls {
+                    true => shifted.clone(),
+                    false => call(self, name, vec![lit(true), lit(rows.abs())], &frameless, DataType::Boolean)?,
+                };
+                let default = self.context.cast(default.clone(), &ty)?;
+                Typed::new(when(found.expr.is_null(), default.expr).otherwise(shifted.expr)?, ty)
+            }
+            ("first_value" | "first" | "last_value" | "last", [value]) if over.range.is_some() => {
+                let filter = ignores_nulls.then(|| value.expr.clone().is_not_null());
+                let modifiers = Modifiers { filter, over: Some(over.clone()), ..Modifiers::default() };
+                self.aggregate(name.trim_end_matches("_value"), vec![value.clone()], modifiers)?
+            }
+            ("first_value" | "first", [value]) => {
+                call(self, "first_value", vec![value.expr.clone()], over, value.ty.clone())?
+            }
+            ("last_value" | "last", [value]) => {
+                call(self, "last_value", vec![value.expr.clone()], over, value.ty.clone())?
+            }
+            ("nth_value", [value, place]) => match count(self, place)? {
+                ..=0 => Typed::null(&value.ty)?,
+                place if over.range.is_some() => {
+                    let filter = ignores_nulls.then(|| value.expr.clone().is_not_null());
+                    let modifiers = Modifiers { filter, over: Some(over.clone()), ..Modifiers::default() };
+                    let all = self.aggregate("list", vec![value.clone()], modifiers)?;
+                    self.context.call("list_extract", vec![all, Typed::of(place)])?
+                }
+                place => call(self, name, vec![value.expr.clone(), lit(place)], over, value.ty.clone())?,
+            },
+            _ if self.context.state.window_functions().contains_key(name) => {
+                return Err(Error::data(format!("{name}() does not take {} arguments", arguments.len())));
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Adds one node for each way of partitioning and sorting.
+    pub(super) fn compute_windows(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let windows = self.scope.deferred.iter().filter_map(|(column, deferred)| match deferred {
+            Deferred::Window(window) => Some((column.clone(), window.clone())),
+            _ => None,
+        });
+        let mut windows: Vec<_> = windows.collect();
+        let used = windows.iter_mut().flat_map(|(_, window)| inputs(window));
+        let used: Vec<_> = used.map(|input| Typed::new(input.clone(), DataType::Null)).collect();
+        self.refuse_in(&used, "a window function", |deferred| {
+            matches!(deferred, Deferred::Window(_) | Deferred::Unnest(_))
+        })?;
+        let plan = self.compute(plan, &used)?;
+        let mut plan = self.precompute(plan, windows.iter_mut().flat_map(|(_, window)| inputs(window)))?;
+        while let Some((_, WindowFunction { params: first, .. })) = windows.first().cloned() {
+            let is_alike = |(_, other): &mut (_, WindowFunction)| {
+                other.params.partition_by == first.partition_by && other.params.order_by == first.order_by
+            };
+            let alike = windows.extract_if(.., is_alike).map(|(column, window)| named(window.into(), &column));
+            plan = plans::window(plan, alike.collect())?;
+        }
+        Ok(plan)
+    }
+}
