@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, IntervalMonthDayNanoArray};
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{
@@ -17,9 +17,11 @@ use datafusion::logical_expr::function::AccumulatorArgs;
 use super::fold::Fold;
 use super::folded::{Family, Folded};
 use super::sums::{Exact, overflow};
+use crate::sql::library::Output;
+use crate::sql::library::time::interval::Interval;
 use crate::sql::types::INTERVAL;
 
-pub(super) const DAY_MICROS: i128 = 86_400_000_000;
+pub(super) const DAY_MICROS: i128 = crate::time::DAY as i128;
 pub(super) const MONTH_DAYS: i128 = 30;
 
 pub(super) fn functions() -> Vec<AggregateUDF> {
@@ -53,17 +55,6 @@ pub(super) fn values<T: ArrowPrimitiveType>(column: &ArrayRef) -> Result<ScalarB
 
 pub(super) fn doubles(values: impl Iterator<Item = Option<f64>>) -> ArrayRef {
     Arc::new(Float64Array::from_iter(values))
-}
-
-pub(super) fn interval(months: i128, days: i128, micros: i128) -> Result<IntervalMonthDayNano> {
-    let narrowed = || {
-        Some(IntervalMonthDayNano::new(
-            months.try_into().ok()?,
-            days.try_into().ok()?,
-            (micros * 1000).try_into().ok()?,
-        ))
-    };
-    narrowed().ok_or_else(|| crate::error::Error::data("an aggregate's interval is out of range").into())
 }
 
 /// Implements [`Family`] for a fold that is made of its kind and its result's type.
@@ -165,8 +156,8 @@ impl Fold for IntervalSum {
     }
 
     fn add(&self, state: &mut Self::State, batch: &Self::Batch, row: usize) -> Result<()> {
-        let IntervalMonthDayNano { months, days, nanoseconds } = batch[row];
-        self.merge(state, &[months.into(), days.into(), (nanoseconds / 1000).into(), 1])
+        let Interval { months, days, micros } = batch[row].into();
+        self.merge(state, &[months.into(), days.into(), micros.into(), 1])
     }
 
     fn merge(&self, state: &mut Self::State, later: &Self::State) -> Result<()> {
@@ -180,10 +171,10 @@ impl Fold for IntervalSum {
             let divisor = if self.0 == SumOrMean::Mean { count } else { 1 };
             let spare_days = months % divisor * MONTH_DAYS;
             let spare_micros = (days % divisor + spare_days % divisor) * DAY_MICROS;
-            interval(months / divisor, days / divisor + spare_days / divisor, (micros + spare_micros) / divisor)
+            Interval::new(months / divisor, days / divisor + spare_days / divisor, (micros + spare_micros) / divisor)
         };
         let results = states.iter().map(|state| (state[3] > 0).then(|| divided(*state)).transpose());
-        Ok(Arc::new(results.collect::<Result<IntervalMonthDayNanoArray>>()?))
+        Ok(Interval::array(results.collect::<Result<_, _>>()?, &INTERVAL)?)
     }
 }
 

@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Decimal128Array, Int64Array, IntervalMonthDayNanoArray, ListArray, UInt32Array,
+    Array, ArrayRef, AsArray, Decimal128Array, Int64Array, ListArray, UInt32Array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, take};
@@ -16,9 +16,11 @@ use datafusion::logical_expr::AggregateUDF;
 
 use super::collect::{Collect, Groups, Summary};
 use super::folded::Folded;
-use super::numbers::{DAY_MICROS, MONTH_DAYS, doubles, interval, values};
+use super::numbers::{DAY_MICROS, MONTH_DAYS, doubles, values};
 use super::summaries::ascending_keys;
 use super::sums::overflow;
+use crate::sql::library::Output;
+use crate::sql::library::time::interval::Interval;
 use crate::sql::types::{INTERVAL, item_type, list_of};
 
 pub(super) fn functions() -> Vec<AggregateUDF> {
@@ -163,9 +165,9 @@ impl Units {
                 Arc::new(decimals)
             }
             DataType::Interval(_) => {
-                let split = |micros: i128| interval(0, micros / DAY_MICROS, micros % DAY_MICROS);
+                let split = |micros: i128| Interval::new(0, micros / DAY_MICROS, micros % DAY_MICROS);
                 let intervals = points.into_iter().map(|micros| micros.map(split).transpose());
-                Arc::new(intervals.collect::<Result<IntervalMonthDayNanoArray>>()?)
+                Interval::array(intervals.collect::<Result<_, _>>()?, ty)?
             }
             _ => cast(&Int64Array::from_iter(points.into_iter().map(|micros| Some(micros? as i64))), ty)?,
         })

@@ -13,7 +13,7 @@ use crate::sql::types::{self, struct_of};
 
 pub(super) fn register(library: &mut Library) {
     library.rewrite("named_struct(any, any, any...)", |arguments, context| pack(named(arguments)?, context));
-    library.rewrite("row struct(any, any...)", |arguments, context| {
+    library.rewrite("row(any, any...)", |arguments, context| {
         let output = unnamed(arguments.iter().map(|argument| argument.ty.clone()));
         context.private("struct_pack", arguments, output)
     });
@@ -36,7 +36,7 @@ pub(super) fn register(library: &mut Library) {
 
 /// The type of a `row(…)`.
 pub(super) fn unnamed(members: impl IntoIterator<Item = DataType>) -> DataType {
-    struct_of(members.into_iter().enumerate().map(|(at, ty)| (format!("c{at}"), ty)))
+    struct_of(members.into_iter().map(|ty| (String::new(), ty)))
 }
 
 /// From names and values in turn.
