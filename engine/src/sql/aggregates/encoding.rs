@@ -9,6 +9,8 @@ use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
 use datafusion::logical_expr::function::AccumulatorArgs;
 
+use crate::sql::keys::canonical_array;
+
 /// Bytes that are equal, and sort, as the rows of these columns do in SQL.
 pub(in crate::sql) fn sort_keys<'a>(columns: impl IntoIterator<Item = (&'a ArrayRef, SortOptions)>) -> Result<Rows> {
     let mut fields = Vec::new();
@@ -21,7 +23,7 @@ pub(in crate::sql) fn sort_keys<'a>(columns: impl IntoIterator<Item = (&'a Array
             options.nulls_first = options.descending;
         }
         fields.push(SortField::new_with_options(column.data_type().clone(), options));
-        arrays.push(column.clone());
+        arrays.push(canonical_array(column)?);
     }
     Ok(RowConverter::new(fields)?.convert_columns(&arrays)?)
 }
