@@ -6,13 +6,19 @@
 mod aggregates;
 mod conditional;
 mod context;
+mod formatting;
+pub(super) mod json;
 mod lists;
 mod maps;
+mod math;
+mod regexes;
 mod rows;
 mod scalar;
 mod signature;
 mod structs;
+mod text;
 pub(super) mod time;
+mod writing;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -75,6 +81,7 @@ enum Body {
 struct Overload {
     signature: Signature,
     body: Body,
+    area: &'static str,
 }
 
 #[derive(Default)]
@@ -82,26 +89,38 @@ pub(super) struct Library {
     functions: HashMap<&'static str, Vec<Overload>>,
     /// By signature, or by name if they are private.
     kernels: HashMap<&'static str, Kernel>,
+    /// The headings of the manual's list of functions. The last one is being registered.
+    areas: Vec<&'static str>,
 }
 
 pub(super) fn library() -> &'static Library {
     static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         let mut library = Library::default();
         super::casts::register(&mut library);
-        time::register(&mut library);
-        aggregates::register(&mut library);
-        lists::register(&mut library);
-        maps::register(&mut library);
-        structs::register(&mut library);
         super::keys::register(&mut library);
         super::arithmetic::register(&mut library);
-        conditional::register(&mut library);
+        library.area("Conditions", conditional::register);
+        library.area("Numbers", math::register);
+        library.area("Text", text::register);
+        library.area("Formatting", formatting::register);
+        library.area("Regular expressions", regexes::register);
+        library.area("Dates and times", time::register);
+        library.area("Lists", lists::register);
+        library.area("Structs", structs::register);
+        library.area("Maps", maps::register);
+        library.area("JSON", json::register);
+        library.area("Aggregates", aggregates::register);
         library
     });
     &LIBRARY
 }
 
 impl Library {
+    fn area(&mut self, heading: &'static str, register: fn(&mut Self)) {
+        self.areas.push(heading);
+        register(self);
+    }
+
     pub fn kernel(&mut self, signature: &'static str, kernel: Kernel) {
         self.kernels.insert(signature, kernel);
         self.add(signature, Body::Kernel(kernel));
@@ -143,8 +162,9 @@ impl Library {
 
     fn add(&mut self, signature: &'static str, body: Body) {
         let signature = Signature(signature);
+        let area = self.areas.last().copied().unwrap_or_default();
         for name in signature.names() {
-            self.functions.entry(name).or_default().push(Overload { signature, body });
+            self.functions.entry(name).or_default().push(Overload { signature, body, area });
         }
     }
 
