@@ -1,4 +1,4 @@
-//! Adds Spanwise's plan node and functions to those that Ballista can send.
+//! Adds Spanwise's plan nodes and functions to those that Ballista can send.
 
 use std::sync::Arc;
 
@@ -8,10 +8,11 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{ScalarUDF, WindowUDF};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use spanwise_engine::cluster::{Errand, functions};
+use spanwise_engine::cluster::{Barrier, Errand, functions};
 
 /// No protobuf message starts with a zero.
-const OURS: &[u8] = b"\0";
+const ERRAND: &[u8] = b"\0";
+const BARRIER: &[u8] = b"\0\0";
 
 #[derive(Debug, Default)]
 pub(crate) struct Codec(BallistaPhysicalExtensionCodec);
@@ -24,7 +25,8 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        match (bytes.strip_prefix(OURS), inputs) {
+        match (bytes.strip_prefix(ERRAND), inputs) {
+            (_, [input]) if bytes == BARRIER => Ok(Barrier::over(input.clone())),
             (Some(errand), [items]) => Errand::decode(&String::from_utf8_lossy(errand), items.clone()),
             _ => self.0.try_decode(bytes, inputs, context, converter),
         }
@@ -37,7 +39,11 @@ impl PhysicalExtensionCodec for Codec {
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
         match node.downcast_ref::<Errand>() {
-            Some(errand) => errand.encode().map(|text| out.extend([OURS, text.as_bytes()].concat())),
+            Some(errand) => errand.encode().map(|text| out.extend([ERRAND, text.as_bytes()].concat())),
+            None if node.is::<Barrier>() => {
+                out.extend(BARRIER);
+                Ok(())
+            }
             None => self.0.try_encode(node, out, converter),
         }
     }

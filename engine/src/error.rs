@@ -175,6 +175,7 @@ impl From<DataFusionError> for Error {
                 None => inner.to_string(),
             },
             DataFusionError::ArrowError(inner, _) => inner.to_string(),
+            DataFusionError::ExecutionJoin(task) => return Self::internal(task).caused_by(error),
             DataFusionError::Internal(what) => return Self::internal(what).caused_by(error),
             DataFusionError::ResourcesExhausted(_) => {
                 return Self::new(

@@ -22,7 +22,7 @@ pub use workshop::Workshop;
 use crate::error::{Details, Error, Result};
 use crate::project::{Brief, Project};
 use crate::sql::Reading;
-pub use crate::sql::functions;
+pub use crate::sql::{Barrier, functions};
 use crate::table::unique_id;
 use crate::time::Zone;
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::JoinType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column as PhysicalColumn;
 use datafusion::physical_plan::ExecutionPlan;
@@ -15,6 +16,7 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::joins::JoinOrder;
+use super::lambda::Lambda;
 use super::scan::{Feeds, Scan};
 use super::{Query, Session};
 use crate::cluster::{Cluster, Errand, Header, Mandate, decode, encode};
@@ -96,6 +98,14 @@ fn gather_right_side(node: Arc<dyn ExecutionPlan>) -> datafusion::common::Result
     datafusion::physical_plan::replace_children_if_necessary(node, children).map(Transformed::yes)
 }
 
+fn has_lambda(plan: &LogicalPlan) -> Result<bool> {
+    let stop = |expr: &Expr| match expr {
+        Expr::ScalarFunction(call) if call.func.inner().is::<Lambda>() => Ok(TreeNodeRecursion::Stop),
+        _ => Ok(TreeNodeRecursion::Continue),
+    };
+    Ok(plan.apply(|node| node.apply_expressions(|expr| expr.apply(stop)))? == TreeNodeRecursion::Stop)
+}
+
 impl Session {
     /// Without the operators that cannot be cut into stages.
     pub(super) fn for_cluster(self: Arc<Self>) -> Arc<Self> {
@@ -126,9 +136,9 @@ impl Query {
         let is_local = |node: &Arc<dyn ExecutionPlan>| {
             Ok(["RecursiveQueryExec", "LazyMemoryExec", "AnalyzeExec", "ExplainExec"].contains(&node.name()))
         };
-        if plan.exists(is_local)? {
+        if plan.exists(is_local)? || has_lambda(&self.optimised)? {
             (options.on_event)(Event::Warning(
-                "this query runs here: EXPLAIN, recursion and series are not distributed",
+                "this query runs here: EXPLAIN, recursion, lambdas and series are not distributed",
             ));
             return Ok(None);
         }

@@ -8,6 +8,7 @@
 
 mod aggregates;
 mod arithmetic;
+mod barrier;
 mod bind;
 mod casts;
 mod distribute;
@@ -17,6 +18,7 @@ mod grouping;
 mod interactive;
 mod joins;
 mod keys;
+mod lambda;
 mod library;
 mod lineage;
 mod maps;
@@ -35,6 +37,7 @@ mod syntax;
 mod typed;
 mod types;
 
+pub use barrier::Barrier;
 pub(crate) use distribute::Reading;
 pub use interactive::Rows;
 pub(crate) use model::{BindError, BoundModel, result_columns};

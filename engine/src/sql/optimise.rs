@@ -3,7 +3,7 @@
 //! Its rules for expressions and subqueries are left out. They have no work on a bound plan, or do it by another
 //! dialect's meaning.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
@@ -23,7 +23,11 @@ use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
-use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+use super::barrier::AddBarriers;
 
 pub(super) fn optimise(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
     if matches!(plan, LogicalPlan::TableScan(_)) {
@@ -39,7 +43,7 @@ pub(super) fn optimise(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Resul
         Arc::new(PropagateEmptyRelation::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
-        Arc::new(PushDownFilter::new()),
+        Arc::new(PushDownFilters),
         Arc::new(CommonSubexprEliminate::new()),
         Arc::new(OptimizeProjections::new()),
     ];
@@ -49,6 +53,51 @@ pub(super) fn optimise(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Resul
         _ => Ok(Transformed::no(node)),
     };
     Ok(plan.transform_up_with_subqueries(extract)?.data)
+}
+
+/// Without the rules that move filters, which the logical ones have done, and those that take short cuts.
+pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    const KEPT: [&str; 9] = [
+        "OutputRequirements",
+        "join_selection",
+        "EnsureRequirements",
+        "CombinePartialFinalAggregate",
+        "ProjectionPushdown",
+        "LimitPushdown",
+        "LimitedDistinctAggregation",
+        "EnsureCooperative",
+        "SanityCheckPlan",
+    ];
+    let stock = PhysicalOptimizer::new().rules.into_iter().filter(|rule| KEPT.contains(&rule.name()));
+    std::iter::once(Arc::new(AddBarriers) as _).chain(stock).collect()
+}
+
+/// An aggregate without keys, or with grouping sets, can give a row where its input has none. So even a condition
+/// that uses no column must stay above it.
+#[derive(Debug)]
+struct PushDownFilters;
+
+impl OptimizerRule for PushDownFilters {
+    fn name(&self) -> &str {
+        "push_down_filters"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::TopDown)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let mut below = &plan;
+        while let LogicalPlan::Filter(filter) = below {
+            below = &filter.input;
+        }
+        match below {
+            LogicalPlan::Aggregate(aggregate) if matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)]) => {
+                Ok(Transformed::no(plan))
+            }
+            _ => PushDownFilter::new().rewrite(plan, config),
+        }
+    }
 }
 
 /// Makes keys of `=` only. Other rules forget that a join's keys match NULLs, so those become keys last.
@@ -130,13 +179,17 @@ pub(super) fn folded(expr: Expr) -> Transformed<Expr> {
     }
 }
 
-pub(super) fn evaluate(expr: &Expr) -> Result<ScalarValue> {
-    static PROPERTIES: std::sync::LazyLock<ExecutionProps> = std::sync::LazyLock::new(|| {
+pub(super) fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+    static PROPERTIES: LazyLock<ExecutionProps> = LazyLock::new(|| {
         let mut properties = ExecutionProps::new();
         properties.config_options = Some(Arc::default());
         properties
     });
-    let physical = create_physical_expr(expr, &DFSchema::empty(), &PROPERTIES, &Default::default())?;
+    create_physical_expr(expr, schema, &PROPERTIES, &Default::default())
+}
+
+pub(super) fn evaluate(expr: &Expr) -> Result<ScalarValue> {
+    let physical = compile(expr, &DFSchema::empty())?;
     let one_row = RecordBatchOptions::new().with_row_count(Some(1));
     match physical.evaluate(&RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?)? {
         ColumnarValue::Scalar(value) => Ok(value),

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::bind::{Runner, bind};
 use super::library::Context;
-use super::optimise::optimise;
+use super::optimise::{optimise, physical_rules};
 use super::{InputTable, Parsed, Query, aggregates, types};
 use crate::budget::Share;
 use crate::error::{Error, Result, guarded};
@@ -117,7 +117,11 @@ pub(super) fn state_in(zone: &Zone) -> Result<SessionState> {
     options.execution.skip_physical_aggregate_schema_check = true;
     // `joins/` has chosen the sides, from better counts.
     options.optimizer.join_reordering = false;
-    let mut state = SessionStateBuilder::new().with_config(config).with_default_features().build();
+    let mut state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_physical_optimizer_rules(physical_rules())
+        .build();
     for function in aggregates::functions() {
         state.register_udaf(function.into())?;
     }

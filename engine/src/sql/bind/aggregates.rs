@@ -63,7 +63,10 @@ impl Grouping for Call<'_, '_> {
         if let Some(caller) = &mut binder.grouping {
             return caller.add(part);
         }
-        let Part { function, arguments, filter, order_by, is_distinct } = part;
+        let Part { function, arguments, filter, mut order_by, is_distinct } = part;
+        if function.order_sensitivity().is_insensitive() || function.name() == "count" {
+            order_by.clear();
+        }
         let fields: Vec<_> = arguments.iter().map(|argument| field(argument.ty.clone())).collect();
         let taken = fields_with_udf(&fields, &*function).map_err(|_| {
             let given: Vec<_> = arguments.iter().map(|argument| types::name(&argument.ty)).collect();

@@ -1,10 +1,9 @@
 //! Calls of functions by name.
 
-use std::sync::Arc;
-
-use arrow::datatypes::{DataType, Field};
-use datafusion::logical_expr::expr::{HigherOrderFunction, Lambda, LambdaVariable};
-use datafusion::logical_expr::{Expr, cast};
+use arrow::datatypes::DataType;
+use datafusion::common::Column;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, NullTreatment,
 };
@@ -14,6 +13,7 @@ use super::scope::Deferred;
 use super::select::exprs;
 use super::{Binder, last_part, unsupported};
 use crate::error::{Error, Result};
+use crate::sql::lambda::Lambda;
 use crate::sql::library::library;
 use crate::sql::typed::Typed;
 use crate::sql::types;
@@ -194,24 +194,35 @@ impl Binder<'_> {
                 "use list_transform or list_filter, or unnest and an aggregate",
             ));
         }
-        let (Ok([list]), [parameter]) = (<[_; 1]>::try_from(arguments), &lambda.params[..]) else {
-            return Err(Error::data(format!("{name}() takes a list, and a lambda of one item"))
-                .hint("for its place, use unnest WITH ORDINALITY"));
+        let (Ok([list]), 1..=2) = (<[_; 1]>::try_from(arguments), lambda.params.len()) else {
+            return Err(Error::data(format!("{name}() takes a list, and a lambda of an item and perhaps its place")));
         };
         let (list, item) = self.as_list(list)?;
-        let variable = self.fresh(&parameter.name.value).name;
-        let field = Arc::new(Field::new(&variable, item.clone(), true));
-        let value = Expr::LambdaVariable(LambdaVariable::new(variable.clone(), Some(field)));
-        self.scope.variables.push((parameter.name.value.clone(), Typed::new(value, item)));
+        let mut inputs: Vec<_> = [item, DataType::Int64].map(|ty| self.typed(self.fresh("item"), ty)).into();
+        let in_reach = self.scope.variables.len();
+        let names = lambda.params.iter().map(|parameter| parameter.name.value.clone());
+        self.scope.variables.extend(names.zip(inputs.clone()));
         let body = if is_filter { self.condition(&lambda.body) } else { self.expr(&lambda.body) };
-        self.scope.variables.pop();
+        self.scope.variables.truncate(in_reach);
         let body = body?;
         let output = if is_filter { list.ty.clone() } else { types::list_of(body.ty) };
+        let capture = |expr: Expr| {
+            let ty = match &expr {
+                Expr::Column(column) => self.field_of(column)?.data_type().clone(),
+                Expr::OuterReferenceColumn(field, _) => field.data_type().clone(),
+                Expr::ScalarSubquery(subquery) => subquery.subquery.schema().field(0).data_type().clone(),
+                _ => return Ok(Transformed::no(expr)),
+            };
+            let at = inputs.iter().position(|input| input.expr == expr).unwrap_or_else(|| {
+                inputs.push(Typed::new(expr, ty));
+                inputs.len() - 1
+            });
+            Ok(Transformed::yes(Column::new_unqualified(at.to_string()).into()))
+        };
+        let body = body.expr.transform_up(capture)?.data;
         let function =
-            self.context.state.higher_order_functions().get(if is_filter { "array_filter" } else { "array_transform" });
-        let function = function.ok_or_else(|| Error::internal("there are no lambdas"))?.clone();
-        let call =
-            HigherOrderFunction::new(function, vec![list.expr, Expr::Lambda(Lambda::new(vec![variable], body.expr))]);
-        Ok(Typed::new(cast(Expr::HigherOrderFunction(call), output.clone()), output))
+            Lambda::new(is_filter, body, inputs.iter().map(|input| input.ty.clone()).collect(), output.clone())?;
+        inputs.splice(..2, [list]);
+        Ok(self.context.call_function(function.into(), inputs, output))
     }
 }

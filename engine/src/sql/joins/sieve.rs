@@ -94,7 +94,7 @@ fn origin(plan: &Plan, key: usize) -> Option<(usize, usize)> {
         }
     } else {
         let fills = plan.downcast_ref::<Sifting>().is_some_and(|sifting| sifting.fills);
-        (fills || ["RepartitionExec", "CoalescePartitionsExec"].contains(&plan.name())).then_some((0, key))
+        (fills || ["Barrier", "RepartitionExec", "CoalescePartitionsExec"].contains(&plan.name())).then_some((0, key))
     }
 }
 

@@ -1,19 +1,16 @@
 //! Binds calls: chooses a signature, casts the arguments, and works out calls on constants.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Schema};
-use datafusion::common::{DFSchema, ScalarValue};
+use arrow::datatypes::DataType;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, Volatility};
-use datafusion::physical_expr::create_physical_expr;
+use datafusion::logical_expr::{ScalarUDF, Volatility};
 
 use super::scalar::Scalar;
 use super::{Body, Grouping, Overload, library};
 use crate::error::{Error, Result};
 use crate::sql::casts::{OnFailure, cast};
+use crate::sql::optimise::evaluate;
 use crate::sql::typed::Typed;
 use crate::sql::types;
 use crate::time::{Calendar, Every, Zone};
@@ -111,17 +108,7 @@ impl<'a> Context<'a> {
 
     /// Works out an expression of constants. One that fails is left, because no row may ever reach it.
     pub fn fold(&self, value: Typed) -> Typed {
-        self.evaluate(&value.expr).ok().filter(|folded| folded.data_type() == value.ty).map_or(value, Typed::of)
-    }
-
-    pub fn evaluate(&self, expr: &Expr) -> Result<ScalarValue> {
-        let physical =
-            create_physical_expr(expr, &DFSchema::empty(), self.state.execution_props(), &Default::default())?;
-        let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-        match physical.evaluate(&RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?)? {
-            ColumnarValue::Scalar(value) => Ok(value),
-            ColumnarValue::Array(array) => Ok(ScalarValue::try_from_array(&array, 0)?),
-        }
+        evaluate(&value.expr).ok().filter(|folded| folded.data_type() == value.ty).map_or(value, Typed::of)
     }
 
     /// The cheapest overload, the first among equals; the arguments in its types; and its result's type.

@@ -6,6 +6,7 @@
 //! | `PIVOT t ON a USING sum(x)` | `SELECT * FROM t PIVOT (sum(x) FOR (a) IN (ANY))` |
 //! | `GROUP BY g` in a pivot | A call of [`PIVOT_GROUPS`] among its aggregates |
 //! | `UNPIVOT t ON a, b` | `SELECT * FROM t UNPIVOT (value FOR name IN (a, b))` |
+//! | `AS MATERIALIZED (` | `AS (` |
 //! | `SELECT total: a + b` | `SELECT a + b AS total` |
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -46,6 +47,13 @@ pub(super) fn respell(mut tokens: Tokens) -> Result<Tokens> {
             if let Some((used, replacement)) = pivot(&rest[..length], starts_query(&tokens[..at]))? {
                 tokens.splice(at..at + used, replacement);
             }
+        } else if let Some(length) = [&["as", "materialized"][..], &["as", "not", "materialized"]]
+            .iter()
+            .find(|hint| starts_with(rest, hint))
+            .map(|hint| hint.len())
+            && rest.get(length).is_some_and(|next| next.token == Token::LParen)
+        {
+            tokens.drain(at + 1..at + length);
         } else if is_any(&["select"], 0) {
             move_prefix_aliases(&mut tokens, at + 1);
         }
