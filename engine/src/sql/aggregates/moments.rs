@@ -100,7 +100,7 @@ impl Line {
     }
 
     fn intercept(&self) -> Option<f64> {
-        (self.x_variance > 0.0).then(|| self.y_mean - self.slope() * self.x_mean)
+        (!self.slope().is_nan()).then(|| self.y_mean - self.slope() * self.x_mean)
     }
 
     fn determination(&self) -> Option<f64> {

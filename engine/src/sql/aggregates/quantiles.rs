@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Int64Array, ListArray, UInt32Array};
 use arrow::buffer::OffsetBuffer;
+use arrow::compute::kernels::zip::zip;
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNanoType};
 use datafusion::common::{Result, ScalarValue};
@@ -206,7 +207,13 @@ fn continuous(groups: &Groups) -> Result<ArrayRef> {
         return shaped(groups, cast(&doubles(results.into_iter()), ty)?);
     }
     let (units, points) = Units::of(groups.values())?;
-    shaped(groups, Units::array(units.quantiles(groups, points)?, ty)?)
+    let results = Units::array(units.quantiles(groups, points)?, ty)?;
+    if *ty == INTERVAL && groups.parameter.is_null() {
+        // A median that is one of the intervals keeps its months, days and hours.
+        let is_odd: Vec<_> = groups.ranges().map(|rows| rows.len() % 2 == 1).collect();
+        return Ok(zip(&is_odd.into(), &discrete(groups)?, &results)?);
+    }
+    shaped(groups, results)
 }
 
 fn deviation(groups: &Groups) -> Result<ArrayRef> {

@@ -31,7 +31,6 @@ pub(super) fn register(library: &mut Library) {
     library.rewrite("struct_insert(struct, any, any, any...)", |mut arguments, context| {
         pack([members(&arguments.remove(0), context)?, named(arguments)?].concat(), context)
     });
-    library.rewrite("struct_update(struct, any, any, any...)", update);
 }
 
 /// The type of a `row(…)`.
@@ -107,15 +106,4 @@ fn extract_placed(mut arguments: Vec<Typed>, context: &Context) -> Result<Typed>
         None if value.ty.is_null() => Ok(value),
         None => Err(Error::data(format!("a member's place must be a constant from 1 to {count}"))),
     }
-}
-
-fn update(mut arguments: Vec<Typed>, context: &Context) -> Result<Typed> {
-    let mut members = members(&arguments.remove(0), context)?;
-    for changed in named(arguments)? {
-        match members.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case(&changed.0)) {
-            Some(member) => *member = changed,
-            None => members.push(changed),
-        }
-    }
-    pack(members, context)
 }

@@ -135,7 +135,8 @@ fn aggregate(call: &Call) -> Result<ArrayRef> {
         true => aggregate.create_groups_accumulator()?,
         false => Box::new(GroupsAccumulatorAdapter::new(move || aggregate.create_accumulator())),
     };
-    accumulator.update_batch(&columns, &groups, None, call.rows)?;
+    // Without a filter, DataFusion takes every group to have a row.
+    accumulator.update_batch(&columns, &groups, Some(&vec![true; groups.len()].into()), call.rows)?;
     let rows = UInt32Array::from_iter((0..call.rows).map(|row| lists.range(row).map(|_| row as u32)));
     Ok(take(&accumulator.evaluate(EmitTo::All)?, &rows, None)?)
 }

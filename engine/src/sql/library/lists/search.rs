@@ -41,25 +41,28 @@ pub(super) fn register(library: &mut Library) {
     }
 }
 
-/// For each row whose list is not NULL, the index of the first item that is the second argument. NULL finds NULL.
-fn find(call: &Call) -> Result<Vec<Option<Option<usize>>>> {
+/// For each row, the index of the first item that is the second argument. NULL finds NULL.
+fn find(call: &Call) -> Result<Vec<Option<usize>>> {
     let lists = Lists::of(call, 0)?;
     let items = lists.keys()?;
     let sought = keys(&call.array(1)?)?;
-    let find = |row| Some(lists.range(row)?.position(|item| items.row(item) == sought.row(row)));
+    let find = |row| lists.range(row)?.position(|item| items.row(item) == sought.row(row));
     Ok((0..call.rows).map(find).collect())
 }
 
 fn contains(call: &Call) -> Result<ArrayRef> {
+    let lists = Lists::of(call, 0)?;
     let nulls = call.array(1)?.logical_nulls();
-    let is_sought = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-    let answers =
-        find(call)?.into_iter().enumerate().map(|(row, found)| Some(found.filter(|_| is_sought(row))?.is_some()));
-    Ok(Arc::new(BooleanArray::from_iter(answers)))
+    let places = find(call)?;
+    let answer = |row: usize| {
+        let is_known = lists.range(row)?.is_empty() || nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        is_known.then_some(places[row].is_some())
+    };
+    Ok(Arc::new(BooleanArray::from_iter((0..call.rows).map(answer))))
 }
 
 fn position(call: &Call) -> Result<ArrayRef> {
-    Ok(Arc::new(Int64Array::from_iter(find(call)?.into_iter().map(|found| Some(found?? as i64 + 1)))))
+    Ok(Arc::new(Int64Array::from_iter(find(call)?.into_iter().map(|found| Some(found? as i64 + 1)))))
 }
 
 /// Whether the first list has any of the second's items, or all. NULL items do not count.
