@@ -5,15 +5,13 @@
 //! but never too narrow. Queries compute these functions through [`Mapped`], so what the proof
 //! assumes and what runs are the same code.
 
-mod lower;
 mod mapped;
 mod ranges;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use chrono::Datelike;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::Expr;
-pub(super) use lower::lower;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable};
 pub(super) use mapped::{Chain, Mapped, mapped};
 
 use super::library::time::civil::{first_of_iso_year, first_of_month, month_of, shifted};
@@ -22,8 +20,6 @@ use crate::time::{Calendar, DAY, FARTHEST, MINUTE, Span, Zone, civil, floor};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(super) enum Map {
-    /// To the start of the calendar's span.
-    Truncate(Calendar),
     /// Down to a multiple.
     Floor(i64),
     /// Down to the first of a month that is a multiple of `width` months from the month `origin`.
@@ -95,7 +91,6 @@ impl Map {
     fn piece(&self, clock: &Clock, at: i64) -> Piece {
         let multiple = |at: i64, unit: i64| Span::new(floor(at, unit), floor(at, unit) + unit);
         match self {
-            Self::Truncate(calendar) => Piece::down_to_start(calendar.span_at(at)),
             Self::Floor(unit) => Piece::down_to_start(multiple(at, *unit)),
             Self::FloorMonths { width, origin } => {
                 let month = floor(month_of(at) - origin, *width) + origin;
@@ -159,9 +154,24 @@ pub(super) fn placement(data_type: &DataType, calendar: &Calendar) -> Option<Map
 /// Takes the known functions off the outside of `expr`. Returns the rest, and them innermost first.
 pub(super) fn peel<'a>(mut expr: &'a Expr, schema: &DFSchema) -> (&'a Expr, Vec<Map>) {
     let mut maps = Vec::new();
-    while let Some((inner, mut outer)) = lower::peel_one(expr, schema) {
+    while let Some((inner, mut outer)) = peel_one(expr, schema) {
         outer.append(&mut maps);
         (expr, maps) = (inner, outer);
     }
     (expr, maps)
+}
+
+fn peel_one<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<(&'a Expr, Vec<Map>)> {
+    match expr {
+        Expr::Alias(alias) => Some((&alias.expr, Vec::new())),
+        Expr::ScalarFunction(call) => {
+            Some((call.args.first()?, call.func.inner().downcast_ref::<Mapped>()?.maps.clone()))
+        }
+        // An instant stays the same under another zone's name.
+        Expr::Cast(Cast { expr: inner, field }) => {
+            let is_instant = |ty: &DataType| matches!(ty, DataType::Timestamp(TimeUnit::Microsecond, Some(_)));
+            (is_instant(field.data_type()) && is_instant(&inner.get_type(schema).ok()?)).then(|| (&**inner, Vec::new()))
+        }
+        _ => None,
+    }
 }

@@ -43,8 +43,7 @@ impl Map {
         let clock = self.clock();
         let round_up = |at: i64| self.piece(&clock, at - 1).around.end;
         match self {
-            Self::Truncate(_)
-            | Self::Floor(_)
+            Self::Floor(_)
             | Self::FloorMonths { .. }
             | Self::FloorIsoYear
             | Self::FloorLocalDays { .. }
