@@ -86,7 +86,7 @@ pub(super) fn list(ty: &DataType, lengths: &Lengths, items: ArrayRef) -> Result<
     Ok(Arc::new(ListArray::try_new(item.clone(), offsets, items, nulls)?))
 }
 
-/// A map with a NULL key becomes NULL.
+/// A map with a NULL key, or the same key twice, becomes NULL.
 pub(super) fn map(ty: &DataType, mut lengths: Lengths, keys: ArrayRef, values: ArrayRef) -> Result<ArrayRef> {
     let no_map = || Error::internal("a cast's result is no map");
     let DataType::Map(entry, _) = ty else { return Err(no_map()) };
@@ -98,10 +98,8 @@ pub(super) fn map(ty: &DataType, mut lengths: Lengths, keys: ArrayRef, values: A
     for length in &mut lengths {
         let entries = start..start + length.unwrap_or(0);
         start = entries.end;
-        if entries.clone().any(|at| keys.is_null(at)) {
-            *length = None;
-        } else if entries.clone().map(|at| comparable.row(at)).collect::<HashSet<_>>().len() < entries.len() {
-            return Err(Error::data(format!("a cast to {} gives a map the same key twice", types::name(ty))));
+        let mut seen = HashSet::new();
+if entries.clone().any(|at| keys.is_null(at) || !seen.insert(comparable.row(at))) { *length = None;
         } else {
             kept.extend(entries.map(|at| at as u32));
         }

@@ -49,7 +49,7 @@ pub(super) fn read(texts: &ArrayRef, to: &DataType, zone: &Zone) -> Result<Array
     }
 }
 
-/// DuckDB knows some short names beyond the zone database, such as PST, so those do not become NULL.
+/// DuckDB knows some short names beyond the zone database, such as BST, so those do not become NULL.
 pub(in crate::sql) fn zone_in_text(name: &str) -> Result<Option<Zone>> {
     let is_short_name =
         name.len() == 3 && name.bytes().all(|letter| letter.is_ascii_alphabetic()) && name.ends_with(['T', 't']);
@@ -100,7 +100,7 @@ fn date(cursor: &mut Cursor) -> Option<i64> {
 
 fn time_and_zone(mut cursor: Cursor<'_>) -> Option<(i64, WrittenZone<'_>)> {
     cursor.skip_spaces();
-    let time = cursor.hours_to_seconds().filter(|time| *time <= DAY)?;
+    let (time, _) = cursor.hours_to_seconds().filter(|(time, _)| *time <= DAY)?;
     let zone = if cursor.has_only_spaces() {
         WrittenZone::None
     } else if cursor.eat('Z') {
@@ -116,8 +116,7 @@ fn time_and_zone(mut cursor: Cursor<'_>) -> Option<(i64, WrittenZone<'_>)> {
 /// Anything may follow only the seconds.
 fn time_alone(text: &str) -> Option<i64> {
     let mut cursor = Cursor(text.trim_start_matches(is_space));
-    let time = cursor.hours_to_seconds().filter(|time| *time <= DAY)?;
-    let has_seconds = text[..text.len() - cursor.0.len()].matches(':').count() == 2;
+    let (time, has_seconds) = cursor.hours_to_seconds().filter(|(time, _)| *time <= DAY)?;
     if has_seconds {
         cursor.skip_spaces();
         if !cursor.is_done() && !cursor.eat('Z') {

@@ -144,7 +144,7 @@ impl Pattern {
     /// What each place of a digit shows, before the point and after it.
     fn digits(&self, whole: &str, fraction: &str) -> Vec<Option<char>> {
         if whole.len() > self.whole.len() {
-            return vec![Some('#'); self.whole.len() + self.fraction.len()];
+            return vec![Some('#'); self.whole.len() + fraction.len()];
         }
         let zeros_to = self.fraction.iter().rposition(|is_zero| *is_zero).map_or(0, |at| at + 1);
         let shown = if self.is_compact { fraction.trim_end_matches('0').len().max(zeros_to) } else { fraction.len() };
@@ -175,7 +175,7 @@ impl Pattern {
         for item in &self.items {
             let shown = match item {
                 Item::Digit => digits.next(),
-                Item::Point => Some(Some('.')),
+                Item::Point if !fraction.is_empty() || whole.len() > self.whole.len() => Some(Some('.')),
                 _ => None,
             };
             match (item, shown) {

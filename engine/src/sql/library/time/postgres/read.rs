@@ -1,5 +1,5 @@
 //! `to_date` and `to_timestamp`. As in PostgreSQL, any separator stands for any other, and the text may end early.
-//! Unlike there, text that is left over is an error.
+//! Text that is left over is an error, unless it is set apart as a time of day is.
 
 use super::pattern::{Field, Item, items};
 use super::unsupported;
@@ -104,7 +104,7 @@ impl Fields {
                 }
             }
         }
-        cursor.has_only_spaces().then_some(fields)
+        (cursor.is_done() || cursor.0.starts_with('T') || text[..text.len() - cursor.0.len()].ends_with(is_space)).then_some(fields)
     }
 
     /// A number that another follows at once has its full width. Otherwise it has any.
