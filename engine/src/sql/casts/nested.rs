@@ -8,7 +8,7 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{nullif, take};
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use arrow::row::{RowConverter, SortField};
 
 use super::{Caster, no_cast};
@@ -36,7 +36,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, caster: Caster) -> Result
             let places = places_of_members(own, fields).ok_or_else(|| no_cast(array.data_type(), to))?;
             // What lies beneath a NULL struct must not fail the cast.
             let is_null: BooleanArray = arrow::compute::is_null(array)?;
-            let member = |(place, field): (Option<usize>, &Arc<arrow::datatypes::Field>)| match place {
+            let member = |(place, field): (Option<usize>, &FieldRef)| match place {
                 Some(place) if own[place].data_type().is_null() => Ok(new_null_array(field.data_type(), array.len())),
                 Some(place) => caster.cast(&nullif(array.as_struct().column(place), &is_null)?, field.data_type()),
                 None => Ok(new_null_array(field.data_type(), array.len())),
@@ -99,7 +99,8 @@ pub(super) fn map(ty: &DataType, mut lengths: Lengths, keys: ArrayRef, values: A
         let entries = start..start + length.unwrap_or(0);
         start = entries.end;
         let mut seen = HashSet::new();
-if entries.clone().any(|at| keys.is_null(at) || !seen.insert(comparable.row(at))) { *length = None;
+        if entries.clone().any(|at| keys.is_null(at) || !seen.insert(comparable.row(at))) {
+            *length = None;
         } else {
             kept.extend(entries.map(|at| at as u32));
         }

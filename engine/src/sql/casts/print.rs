@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Fields, TimeUnit};
 use chrono::Datelike;
 
 use super::numbers::unit;
@@ -54,7 +54,7 @@ fn printer<'a>(array: &'a ArrayRef, zone: &Zone) -> Result<Printer<'a>> {
         DataType::Date32 => of(array, |out, days: i32| write_date(out, i64::from(days).saturating_mul(DAY))),
         types::TIME => of(array, |out, time: i64| write_time(out, time)),
         types::TIMESTAMP => of(array, write_timestamp),
-        DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, Some(_)) => {
+        DataType::Timestamp(TimeUnit::Microsecond, Some(_)) => {
             let clock = Clock::of(zone);
             of(array, move |out, instant| {
                 write_timestamp(out, clock.wall(instant))?;

@@ -28,8 +28,8 @@ fn parts(text: &str) -> Option<[i128; 3]> {
         let whole = cursor.number(usize::MAX)?;
         if cursor.eat(':') {
             let (micros, has_seconds) = from_number.hours_to_seconds()?;
-// DuckDB ignores whatever follows the seconds.
-return add([0, 0, micros.into()]).filter(|_| has_seconds || from_number.is_done());
+            // DuckDB ignores whatever follows the seconds.
+            return add([0, 0, micros.into()]).filter(|_| has_seconds || from_number.is_done());
         }
         let digits = if cursor.eat('.') { cursor.take_while(|c| c.is_ascii_digit()) } else { "" };
         let fraction = if digits.is_empty() { 0.0 } else { format!("0.{digits}").parse().ok()? };

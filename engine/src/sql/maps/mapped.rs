@@ -95,7 +95,9 @@ fn changes_nothing(map: &Map) -> bool {
 /// `value` after `maps`, in a form that the proof can follow.
 pub(in crate::sql) fn mapped(value: Typed, mut maps: Vec<Map>, output: &DataType, context: &Context) -> Typed {
     maps.retain(|map| !changes_nothing(map));
-    let function = Mapped::function(format!("{}{maps:?}", types::name(output)), maps, output.clone());
+    // EXPLAIN shows the name, such as `date[ToWall:Europe/Berlin,Floor:86400000000]`.
+    let steps = serde_json::to_string(&maps).unwrap_or_default().replace(['"', '{', '}'], "");
+    let function = Mapped::function(types::name(output) + &steps, maps, output.clone());
     context.call_function(function, vec![value], output.clone())
 }
 

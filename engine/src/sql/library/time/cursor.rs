@@ -62,19 +62,19 @@ impl<'a> Cursor<'a> {
     }
 
     /// Such as `10:05` or `100:05:03.5`, in microseconds; and whether it has seconds.
-pub fn hours_to_seconds(&mut self) -> Option<(i64, bool)> {
+    pub fn hours_to_seconds(&mut self) -> Option<(i64, bool)> {
         let mut micros = self.number(9)? * HOUR;
         self.expect(':')?;
         if !self.is_done() {
             micros += self.number(2).filter(|minutes| *minutes < 60)? * MINUTE;
         }
         let has_seconds = self.eat(':') && !self.is_done();
-if has_seconds {
+        if has_seconds {
             micros += self.number(2).filter(|seconds| *seconds < 60)? * SECOND;
             micros += if self.eat('.') { self.fraction(usize::MAX) } else { 0 };
         }
         Some((micros, has_seconds))
-}
+    }
 
     /// Such as `+02`, `-0230` or `+02:30:15`, in microseconds.
     pub fn offset(&mut self) -> Option<i64> {

@@ -132,10 +132,13 @@ fn add_interval(mut arguments: Vec<Typed>, context: &Context) -> Result<Typed> {
 /// Whole days on the clock, and the time that is left.
 fn difference(call: &Call) -> Result<ArrayRef> {
     let clock = clock_of(call, 0);
+    let is_instant = is_instant(call.data_type(0));
     call.map(|(a, b): (i64, i64)| {
         let start = civil::checked(a.min(b))?;
         let end = civil::checked(a.max(b))?;
-        let days = clock.days_between(start, end);
+        // Before 1970, DuckDB rounds the later instant up to a millisecond when it counts the days.
+        let is_rounded = is_instant && end % 1000 < 0;
+        let days = clock.days_between(start, if is_rounded { end - end % 1000 + start.rem_euclid(1000) } else { end });
         let rest = end - clock.add_days(start, days).0;
         let sign = (a - b).signum();
         Ok(Interval { months: 0, days: (sign * days) as i32, micros: sign * rest })

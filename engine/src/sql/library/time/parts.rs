@@ -9,9 +9,9 @@ use super::interval::Interval;
 use super::units::{Length, Unit};
 use super::{Memo, clock_of};
 use crate::error::{Error, Result};
-use crate::sql::library::{Argument, Call, Context, Library};
+use crate::sql::library::{Argument, Call, Context, Library, Output};
 use crate::sql::typed::Typed;
-use crate::sql::types::{INTERVAL, TIME};
+use crate::sql::types::{self, INTERVAL, TIME};
 use crate::time::{DAY, HOUR, MINUTE, SECOND, civil};
 
 /// The Julian day of 1970-01-01.
@@ -22,12 +22,12 @@ pub(super) fn register(library: &mut Library) {
     macro_rules! short_forms {
         ($result:literal, $types:tt: $($name:literal)*) => {$(short_forms!($name $result $types);)*};
         ($name:literal $result:literal [$($ty:literal)*]) => {
-            for ty in [
+            for signature in [
                 concat!($name, "(timestamp) -> ", $result),
                 concat!($name, "(timestamptz) -> ", $result),
                 $(concat!($name, "(", $ty, ") -> ", $result)),*
             ] {
-                library.rewrite(ty, |arguments, context| date_part([vec![Typed::text($name)], arguments].concat(), context));
+                library.rewrite(signature, |arguments, context| date_part([vec![Typed::text($name)], arguments].concat(), context));
             }
         };
     }
@@ -90,7 +90,7 @@ fn register_names(library: &mut Library) {
     for signature in ["days_in_month(timestamp) -> bigint", "days_in_month(timestamptz) -> bigint"] {
         library.kernel(signature, |call| on_wall(call, civil::days_in_month));
     }
-    // No time is infinite here. A string or NULL is left to the functions of the same names on numbers.
+    // No time is infinite here.
     for signature in ["isfinite(timestamp) -> boolean", "isfinite(timestamptz) -> boolean"] {
         library.kernel(signature, |call| call.map(|_: i64| Ok(true)));
     }
@@ -99,7 +99,7 @@ fn register_names(library: &mut Library) {
     }
 }
 
-fn on_wall<R: crate::sql::library::Output>(call: &Call, read: impl Fn(i64) -> R) -> Result<ArrayRef> {
+fn on_wall<R: Output>(call: &Call, read: impl Fn(i64) -> R) -> Result<ArrayRef> {
     let clock = clock_of(call, 0);
     call.map(|at: i64| Ok(read(clock.wall(at))))
 }
@@ -129,11 +129,7 @@ fn parts<'a, A: Argument<'a> + Copy>(
 ) -> Result<ArrayRef> {
     let whole = |value, unit: Unit| {
         whole(value, unit).ok_or_else(|| {
-            Error::data(format!(
-                "a value of type {} has no {}",
-                crate::sql::types::name(call.data_type(1)),
-                unit.name()
-            ))
+            Error::data(format!("a value of type {} has no {}", types::name(call.data_type(1)), unit.name()))
         })
     };
     let mut units = Memo::new(Unit::parse);

@@ -28,9 +28,11 @@ pub(super) fn register(library: &mut Library) {
             })
         });
     }
-    for signature in ["strftime(text, timestamp) -> text", "strftime(text, timestamptz) -> text"] {
-        library.rewrite(signature, |arguments, context| context.call("strftime", swapped(arguments)));
-    }
+    library.rewrite("strftime(text, timestamp) -> text", |arguments, context| {
+        context.call("strftime", swapped(arguments))
+    });
+    // In this order DuckDB ignores the session's zone.
+    library.refuse("strftime(text, timestamptz)", "put the time first: strftime(time, format)");
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

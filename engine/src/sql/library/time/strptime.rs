@@ -65,6 +65,13 @@ fn strptime(call: &Call, on_failure: OnFailure) -> Result<ArrayRef> {
     call.map(|text: &str| {
         let read = |format: &Vec<Item>| Fields::read(text, format).and_then(|fields| Some((fields.wall()?, fields)));
         let Some((wall, fields)) = formats.iter().find_map(read) else {
+            // For an instant without an offset, DuckDB takes the 30th of February for a day in March, and not for NULL.
+            let is_rolled_over =
+                |format: &Vec<Item>| Fields::read(text, format).is_some_and(|fields| fields.offset.is_none());
+            if civil::is_instant(call.output) && formats.iter().any(is_rolled_over) {
+                return Err(Error::data(format!("there is no time {}", quote(text)))
+                    .hint("read it without %Z, and add AT TIME ZONE"));
+            }
             return match special_time(text)? {
                 None if on_failure == OnFailure::Error => Err(Error::data(format!(
                     "{} is not a time in the format {}",

@@ -1,6 +1,7 @@
 //! `date_trunc`, `time_bucket` and `date_bin`. Each is a chain of maps, also where its unit differs from row to row.
 
 use arrow::array::ArrayRef;
+use datafusion::common::ScalarValue;
 
 use super::Memo;
 use super::civil::{self, MONDAY, is_instant};
@@ -155,7 +156,7 @@ fn time_bucket(mut arguments: Vec<Typed>, context: &Context) -> Result<Typed> {
 }
 
 fn constant_time(value: &Typed) -> Option<i64> {
-    if let datafusion::common::ScalarValue::TimestampMicrosecond(at, _) = value.constant()? { *at } else { None }
+    if let ScalarValue::TimestampMicrosecond(at, _) = value.constant()? { *at } else { None }
 }
 
 fn buckets_by_row(call: &Call) -> Result<ArrayRef> {

@@ -7,11 +7,12 @@ mod write;
 
 use arrow::array::ArrayRef;
 
+use super::civil::is_instant;
 use super::clock::Clock;
 use super::interval::Interval;
 use super::{Memo, clock_of};
 use crate::error::{Error, Result};
-use crate::sql::library::{Call, Library};
+use crate::sql::library::{Argument, Call, Library};
 use crate::sql::types::timestamptz;
 use crate::time::DAY;
 use write::Subject;
@@ -20,7 +21,7 @@ pub(super) fn register(library: &mut Library) {
     for signature in ["to_char(timestamp, text) -> text", "to_char(timestamptz, text) -> text"] {
         library.kernel(signature, |call| {
             let clock = clock_of(call, 0);
-            let zone = super::civil::is_instant(call.data_type(0)).then_some(call.zone);
+            let zone = is_instant(call.data_type(0)).then_some(call.zone);
             to_char(call, |at| Subject::Timestamp { at, offset: clock.offset(at), zone })
         });
     }
@@ -55,10 +56,7 @@ pub(super) fn register(library: &mut Library) {
     library.refuse("to_number(any...)", "take the marks out with replace(), and cast the text");
 }
 
-fn to_char<'a, A: crate::sql::library::Argument<'a>>(
-    call: &'a Call,
-    subject: impl Fn(A) -> Subject<'a>,
-) -> Result<ArrayRef> {
+fn to_char<'a, A: Argument<'a>>(call: &'a Call, subject: impl Fn(A) -> Subject<'a>) -> Result<ArrayRef> {
     let mut patterns = Memo::new(|pattern| pattern::items(pattern, "strftime(time, format)"));
     call.map(|(value, pattern): (A, &str)| {
         let items = patterns.get(pattern)?;

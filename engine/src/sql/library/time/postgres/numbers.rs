@@ -2,7 +2,7 @@
 //! sign, and `FM` drops the padding. A number that does not fit shows `#` for each digit.
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Float64Type};
 
 use super::pattern::literal;
 use super::unsupported;
@@ -48,7 +48,7 @@ pub(super) fn to_char(call: &Call) -> Result<ArrayRef> {
     if ty.is_floating() {
         let significant: usize = if *ty == DataType::Float32 { 6 } else { 15 };
         let values = cast_array(&call.array(0)?, &DataType::Float64, OnFailure::Error, call.zone)?;
-        let values = values.as_primitive::<arrow::datatypes::Float64Type>();
+        let values = values.as_primitive::<Float64Type>();
         return each(call, values, |row, pattern| {
             let value = values.value(row);
             if !value.is_finite() {

@@ -104,7 +104,8 @@ impl Fields {
                 }
             }
         }
-        (cursor.is_done() || cursor.0.starts_with('T') || text[..text.len() - cursor.0.len()].ends_with(is_space)).then_some(fields)
+        (cursor.is_done() || cursor.0.starts_with('T') || text[..text.len() - cursor.0.len()].ends_with(is_space))
+            .then_some(fields)
     }
 
     /// A number that another follows at once has its full width. Otherwise it has any.
