@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
 use clap::Parser;
-use spanwise_engine::{ErrorKind, Result};
+use spanwise_engine::{Error, ErrorKind, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -20,6 +20,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 type Succeeded = bool;
 
 fn main() -> ExitCode {
+    // A panic fails the work that met it, whose error says so. The default hook would print it a second time.
+    if std::env::var_os("SPANWISE_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
     // Query planning recurses deeper than a main thread's stack allows.
     let worker = std::thread::Builder::new().stack_size(64 << 20).spawn(|| dispatch(Arguments::parse()));
     let status = match worker.map(std::thread::JoinHandle::join) {
@@ -27,6 +31,10 @@ fn main() -> ExitCode {
         Ok(Ok(Err(error))) => {
             output::error(&error);
             ExitCode::from(if matches!(error.kind(), ErrorKind::Usage | ErrorKind::Project) { 2 } else { 1 })
+        }
+        Ok(Err(panic)) => {
+            output::error(&Error::from_panic(&*panic));
+            ExitCode::FAILURE
         }
         _ => ExitCode::FAILURE,
     };

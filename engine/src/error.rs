@@ -63,6 +63,12 @@ impl Error {
         Self::data(format!("internal error: {message}")).hint("this is a bug in Spanwise; please report it")
     }
 
+    /// The error for a panic that was caught, from its payload.
+    pub fn from_panic(panic: &(dyn std::any::Any + Send)) -> Self {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Self::internal(message.unwrap_or("a panic"))
+    }
+
     /// A failure of `action`, such as "cannot read orders.csv".
     pub fn io(action: impl fmt::Display, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self::new(ErrorKind::Io, format!("{action}: {cause}")).caused_by(cause)
@@ -102,6 +108,11 @@ impl Error {
 
     pub(crate) fn is_damage(&self) -> bool {
         self.0.kind == ErrorKind::Damage
+    }
+
+    /// Whether it was made by `internal`, whatever it has been said to be about since.
+    pub(crate) fn is_internal(&self) -> bool {
+        self.0.message.contains("internal error: ")
     }
 
     pub fn message(&self) -> &str {
@@ -200,10 +211,7 @@ impl From<Error> for DataFusionError {
 
 /// Makes a panic fail only this work.
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::internal(message.unwrap_or("a panic")))
-    })
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }
 
 pub(crate) fn cannot_spill(error: std::io::Error) -> Error {

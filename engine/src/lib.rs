@@ -65,7 +65,7 @@ pub use history::{Deleted, History, Vacuumed};
 pub use plan::{Action, Plan, Request, SpanState, SpanStatus, Status, Step, TablePlan, TableStatus, TimeRange};
 pub use program::Program;
 pub use project::{Environment, Project, Setting, Settings};
-pub use run::{Event, Failure, Options, Report, TableReport, TableVerdict, Verdict};
+pub use run::{Event, Failure, Options, Report, TableReport, TableVerdict, Unjudged, Verdict};
 pub use sql::{Rows, split_statements};
 pub use stop::Stop;
 pub use table::{Commit, ParquetEncoder};

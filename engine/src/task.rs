@@ -9,7 +9,7 @@ use futures::channel::{mpsc, oneshot};
 use futures::executor::{block_on, block_on_stream};
 use futures::{FutureExt, SinkExt, Stream, StreamExt};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::plan::Request;
 use crate::project::Project;
 use crate::run::{Event, Options, Report, STACK_BYTES};
@@ -45,7 +45,7 @@ impl Project {
         let options = Options { stop: stop.clone(), on_event, ..options.clone() };
         // A thread that cannot start drops `finish`, which is reported as any other early end.
         let _ = std::thread::Builder::new().stack_size(4 * STACK_BYTES).spawn(move || {
-            let outcome = command(&project, &options);
+            let outcome = guarded(|| command(&project, &options));
             end.close_channel();
             finish.send(outcome)
         });

@@ -45,7 +45,7 @@ class Report:
 class Step:
     """Consecutive spans with the same action and the same kind of reason."""
 
-    action: Literal["build", "check", "split", "sync", "remove", "wait", "block", "fail"]
+    action: Literal["build", "check", "split", "sync", "keep", "validate", "remove", "wait", "block", "fail"]
     spans: list[str]
     reason: str
     """For the first span, down to its root cause."""

@@ -44,7 +44,7 @@ const errorBox = (message) => element("pre", { class: "error" }, message);
 
 function drawReport({ report, error, warnings }) {
   const table = ([name, outcome]) => {
-    const kinds = ["built", "unchanged", "removed", "blocked", "waiting"].filter((kind) => outcome[kind]?.length);
+    const kinds = ["built", "unchanged", "kept", "removed", "blocked", "waiting"].filter((kind) => outcome[kind]?.length);
     const parts = kinds.map((kind) => {
       const spans = outcome[kind].length === 1 ? outcome[kind][0] : count(outcome[kind].length, "span");
       return `${kind} ${spans}${kind === "built" ? `, ${count(outcome.rows, "row")}` : ""}`;

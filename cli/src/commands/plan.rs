@@ -23,13 +23,19 @@ pub fn print(plan: &Plan) {
                 Action::Check => "build if its input changes:",
                 Action::Split => "split files among spans",
                 Action::Sync => "sync",
+                Action::Keep => "keep",
+                Action::Validate => "check the stored rows of",
                 Action::Remove => "remove",
                 Action::Wait => "wait with",
                 Action::Block => "cannot build",
                 Action::Fail => "fail",
             };
             let reads = if step.bytes > 0 { format!(", reading {}", output::bytes(step.bytes)) } else { String::new() };
-            let others = if step.spans.len() > 1 && step.action != Action::Wait { "the first: " } else { "" };
+            let others = if step.spans.len() > 1 && !matches!(step.action, Action::Wait | Action::Validate) {
+                "the first: "
+            } else {
+                ""
+            };
             output::line(format_args!(
                 "  {}{reads}\n    {others}{}",
                 format!("{action} {}", output::spans(&step.spans)).trim_end(),

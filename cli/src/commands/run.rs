@@ -101,6 +101,7 @@ fn print_summary(report: &Report) {
         let lists = [
             ("built", &table.built, &*rows),
             ("unchanged", &table.unchanged, ""),
+            ("kept", &table.kept, ""),
             ("removed", &table.removed, ""),
             ("failed", &failed, ""),
             ("blocked", &table.blocked, ""),

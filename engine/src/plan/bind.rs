@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Graph, Read, State};
+use super::{Graph, Node, Read, State, decide};
 use crate::connector::Sink;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::project::{ModelRole, Reads};
-use crate::run::origin_of;
+use crate::run::{Checker, origin_of};
 use crate::sql::{BindError, BoundModel, InputTable};
-use crate::table::Receipt;
+use crate::table::{Meaning, Receipt, Shape};
 use crate::time::Span;
 use crate::values::Column;
 
@@ -22,17 +22,7 @@ impl Graph<'_> {
             if self.nodes[index].dormant {
                 continue;
             } else if let Some(role) = table.model() {
-                let columns_of = |input: usize| {
-                    Some(&self.nodes[input]).filter(|node| node.unbound.is_none()).map(|node| node.columns.clone())
-                };
-                let (model, unbound) = match self.bind_model(index, role, columns_of) {
-                    Ok(model) => (Some(Arc::new(model)), None),
-                    Err(BindError::Columns(error)) => (None, Some(error)),
-                    Err(BindError::Definition(error)) => return Err(error),
-                };
-                let node = &mut self.nodes[index];
-                node.columns = model.as_ref().map_or(node.stored.columns(), |model| &model.shape.columns).to_vec();
-                (node.model, node.unbound) = (model, unbound);
+                self.bind_node(index, role)?;
             } else if table.export().is_some() {
                 let input = &self.nodes[table.inputs[0]];
                 (self.nodes[index].columns, self.nodes[index].unbound) = (input.columns.clone(), input.unbound.clone());
@@ -42,6 +32,44 @@ impl Graph<'_> {
             }
         }
         Ok(())
+    }
+
+    fn bind_node(&mut self, index: usize, role: &ModelRole) -> Result<()> {
+        let columns_of = |input: usize| {
+            Some(&self.nodes[input]).filter(|node| node.unbound.is_none()).map(|node| node.columns.clone())
+        };
+        let bound = self.bind_model(index, role, columns_of).and_then(|model| self.plan_checks(index, model));
+        let node = &mut self.nodes[index];
+        node.model = None;
+        node.unbound = None;
+        node.columns = node.stored.columns().to_vec();
+        match bound {
+            Ok(mut model) => {
+                node.columns = node.with_kept_places(&model.shape.columns, node.stored.receipts.values());
+                Arc::make_mut(&mut model.shape).columns = node.columns.clone();
+                node.rewired = node.rewired_shapes(role, &model);
+                node.model = Some(Arc::new(model));
+            }
+            Err(BindError::Columns(error)) => node.unbound = Some(error),
+            Err(BindError::Definition(error)) => return Err(error),
+            Err(BindError::Internal(error)) => {
+                node.error = Some(error.clone());
+                node.unbound = Some(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// A check that does not suit a model's columns is as much a fault of the project as its SQL would be.
+    fn plan_checks(&self, index: usize, model: BoundModel) -> Result<BoundModel, BindError> {
+        let table = self.nodes[index].table;
+        match Checker::new(self.options.now).plan(self.project, table, &model.shape.columns) {
+            Err(error) if error.is_internal() => Err(BindError::Internal(error.about(&table.name))),
+            Err(error) if !table.discovers_columns() => {
+                Err(BindError::Columns(error.with_kind(ErrorKind::Project).about(&table.name)))
+            }
+            _ => Ok(model),
+        }
     }
 
     fn bind_model(
@@ -71,11 +99,12 @@ impl Graph<'_> {
                 rows,
             ));
         }
-        let mut model = BoundModel::new(table, role, inputs)?;
+        let mut model = BoundModel::new(table, role, inputs, self.options.now)?;
         // A program's columns are those that it has given so far, as it and its input are now.
         let stored = &self.nodes[index].stored;
         let is_current = |receipt: &Arc<Receipt>| {
-            receipt.definition == table.fingerprint && receipt.shape.read_differently(&model.shape).is_none()
+            (receipt.definition == table.fingerprint || decide::is_outdated(table, receipt))
+                && !model.is_rewired(table, role, &receipt.shape)
         };
         if role.program.is_some() && stored.receipts.values().any(is_current) {
             Arc::make_mut(&mut model.shape).columns = stored.columns().to_vec();
@@ -127,11 +156,21 @@ impl Graph<'_> {
             if inherited.is_empty() { Span::new(i64::MAX, i64::MAX) } else { calendar.round_out(inherited) };
         let settled =
             inputs().all(|(_, input)| input.error.is_none() && input.unbound.is_none() && !input.extent.is_empty());
+        let mut inherited = Span::new(table.start.unwrap_or(inherited.start), table.end.unwrap_or(inherited.end));
+        // It takes a job to find the rows that a query has beyond the time of its inputs.
+        let has_own_time = |role: &ModelRole| !role.sql.has_templates() && role.program.is_none();
+        if inherited.is_empty()
+            && settled
+            && table.model().is_some_and(has_own_time)
+            && model.as_ref().is_some_and(|model| !model.is_carried)
+            && let Some(bound) = table.start.or(table.end.map(|end| end - 1))
+        {
+            inherited = calendar.span_at(bound);
+        }
         let node = &mut self.nodes[index];
-        node.lay_out(
-            Span::new(table.start.unwrap_or(inherited.start), table.end.unwrap_or(inherited.end)),
-            self.options.now,
-        )?;
+        node.inherited = inherited;
+        let extent = node.extent_by(node.stored.receipts.values().filter(|_| !node.is_relaid()));
+        node.lay_out(extent, self.options.now)?;
         // What a build from nothing would not hold is taken out of a model, and emptied at an export.
         let retires = settled
             && node.involved
@@ -180,6 +219,7 @@ impl Graph<'_> {
             let inputs = || node.table.inputs.iter().filter(|input| **input != index);
             let may_change = |state: &State| matches!(state, State::Pending { .. } | State::Failed(_));
             unsettled[index] = inputs().any(|input| unsettled[*input])
+                || (node.table.model().is_some() && node.unbound.as_ref().is_some_and(Error::is_internal))
                 || (node.table.discovers_columns()
                     && (!node.has_rows()
                         || node.has_pieces_to_split()
@@ -205,5 +245,21 @@ impl Graph<'_> {
             return error;
         }
         error.hint(inputs.join("; "))
+    }
+}
+
+impl Node<'_> {
+    fn rewired_shapes(&self, role: &ModelRole, model: &BoundModel) -> Vec<Arc<Shape>> {
+        let mut shapes: Vec<&Arc<Shape>> = Vec::new();
+        let is_comparable = |receipt: &&Arc<Receipt>| {
+            receipt.definition == self.table.fingerprint
+                && (role.program.is_some() || receipt.shape.meaning == Meaning::CURRENT)
+        };
+        for Receipt { shape, .. } in self.stored.receipts.values().filter(is_comparable).map(Arc::as_ref) {
+            if !shapes.iter().rev().any(|known| Arc::ptr_eq(known, shape) || known.read_as == shape.read_as) {
+                shapes.push(shape);
+            }
+        }
+        shapes.into_iter().filter(|shape| model.is_rewired(self.table, role, shape)).cloned().collect()
     }
 }

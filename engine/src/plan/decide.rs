@@ -3,7 +3,9 @@
 
 use crate::connector::Piece;
 use crate::error::{Error, Result};
-use crate::table::{InputRead, Receipt, Shape};
+use crate::project::Table;
+use crate::table::{Digest, Meaning, Receipt};
+use crate::time::Span;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reason {
@@ -21,6 +23,10 @@ pub(crate) enum Reason {
     /// The input at this place among the table's has other rows.
     Input(usize),
     Columns,
+    /// Another release built it, in which its definition meant something else.
+    Meaning,
+    /// The run's clock reads otherwise than it did.
+    Clock,
     Undelivered,
     Resplit,
     /// A piece that it has rows of is to be split again.
@@ -83,19 +89,25 @@ pub(super) fn fetched(receipt: &Receipt, forced: bool, looked_back: bool) -> Opt
         .find_map(|(applies, reason)| applies.then_some(reason))
 }
 
-/// For a model or an export, leaving its inputs' rows aside.
-pub(super) fn derived(receipt: &Receipt, fingerprint: u64, shape: Option<&Shape>, forced: bool) -> Option<Reason> {
-    let retyped = |shape: &Shape| !receipt.fits(&shape.columns) || receipt.shape.read_differently(shape).is_some();
+/// For a model or an export, leaving its inputs aside.
+pub(super) fn derived(receipt: &Receipt, table: &Table, forced: bool) -> Option<Reason> {
     (forced.then_some(Reason::Forced))
         .or(receipt.open.then_some(Reason::Undelivered))
-        .or(by_definition(receipt, fingerprint))
-        .or_else(|| shape.is_some_and(retyped).then_some(Reason::Columns))
+        .or(is_outdated(table, receipt).then_some(Reason::Meaning))
+        .or(by_definition(receipt, table.fingerprint))
+}
+
+/// Whether a model's span was built by today's definition, in a release that made something else of it.
+pub(super) fn is_outdated(table: &Table, receipt: &Receipt) -> bool {
+    let Some(role) = table.model() else { return false };
+    let is_same = receipt.definition == table.fingerprint;
+    match role.program {
+        None => is_same && receipt.shape.meaning != Meaning::CURRENT,
+        Some(_) => !is_same && receipt.shape.meaning.is_first() && receipt.definition == role.first_fingerprint,
+    }
 }
 
 /// Whether a span was built from these rows of an input.
-pub(super) fn has_read(receipt: &Receipt, table: &str, now: (Option<crate::time::Span>, crate::table::Digest)) -> bool {
-    receipt
-        .inputs
-        .iter()
-        .any(|then: &InputRead| then.table.eq_ignore_ascii_case(table) && (then.range, then.digest) == now)
+pub(super) fn has_read(receipt: &Receipt, table: &str, now: (Option<Span>, Digest)) -> bool {
+    receipt.input(table).is_some_and(|then| (then.range, then.digest) == now)
 }

@@ -8,7 +8,7 @@ use super::{Graph, Reason, Request, SlotId, State};
 use crate::connector::Piece;
 use crate::error::Result;
 use crate::project::Project;
-use crate::run::{Ledger, Options, by_name};
+use crate::run::{Checker, Ledger, Options, by_name};
 
 #[derive(Debug, Serialize)]
 pub struct Plan {
@@ -45,6 +45,10 @@ pub enum Action {
     Split,
     /// Ask a database what changed.
     Sync,
+    /// Leave as they are spans that another release built, and that cannot be computed again.
+    Keep,
+    /// Hold stored rows against checks that are new.
+    Validate,
     Remove,
     Wait,
     Block,
@@ -89,6 +93,7 @@ impl Graph<'_> {
         for (at, slot) in node.slots.iter().enumerate() {
             let action = match &slot.state {
                 State::Idle if slot.is_staged() => Action::Remove,
+                _ if self.is_kept((index, at)) => Action::Keep,
                 State::Idle | State::Fresh => {
                     plan.fresh += usize::from(slot.wanted);
                     previous = None;
@@ -110,7 +115,28 @@ impl Graph<'_> {
                 step.bytes += if slot.is_pending() { self.bytes_read((index, at)) } else { 0 };
             }
         }
+        plan.steps.extend(self.step_for_checks(index));
         plan
+    }
+
+    fn step_for_checks(&self, index: usize) -> Option<Step> {
+        let node = &self.nodes[index];
+        let planned = Checker::new(self.options.now).plan(self.project, node.table, &node.columns);
+        if let Some(error) = planned.err().filter(|_| !node.columns.is_empty() && node.unbound.is_none()) {
+            let reason = self.project.hide_secrets(error).to_string();
+            return Some(Step { action: Action::Fail, spans: vec!["all".into()], reason, bytes: 0 });
+        }
+        let unbuilt = node
+            .slots
+            .iter()
+            .filter(|slot| slot.wanted && !matches!(slot.state, State::Pending { reason: Some(_), .. }));
+        let receipts: Vec<_> = unbuilt.filter_map(|slot| slot.receipt.as_ref()).collect();
+        (node.has_new_checks() && !receipts.is_empty()).then(|| Step {
+            action: Action::Validate,
+            spans: receipts.iter().map(|receipt| node.table.key(receipt.span)).collect(),
+            reason: "its rows have not been held against the `checks` as they are now".into(),
+            bytes: receipts.iter().map(|receipt| receipt.bytes()).sum(),
+        })
     }
 
     /// The slot that has a reason of its own, from which this one's follows.
@@ -124,9 +150,13 @@ impl Graph<'_> {
         }
     }
 
-    pub(super) fn why(&self, id: SlotId) -> String {
+    pub(crate) fn why(&self, id: SlotId) -> String {
         let node = &self.nodes[id.0];
         match (&node.slots[id.1].state, self.root_cause(id)) {
+            _ if let Some(receipt) = node.slots[id.1].receipt.as_ref().filter(|_| self.is_kept(id)) => {
+                let why = self.why_irreproducible(id.0, receipt).unwrap_or_default();
+                format!("an earlier release built it, and it cannot be computed again: {why}")
+            }
             (_, Some((root, reason))) if root == id => self.describe(root, reason),
             (_, Some((root, reason))) => {
                 let upstream = &self.nodes[root.0];
@@ -166,6 +196,16 @@ impl Graph<'_> {
                 format!("the rows that it reads of {} changed", self.nodes[table.inputs[at]].table.name)
             }
             Reason::Columns => "columns or their types changed".into(),
+            Reason::Meaning if table.discovers_columns() => {
+                "an earlier release built it, which did not record its program's variables and modules".into()
+            }
+            Reason::Meaning => {
+                slot.receipt.as_ref().map(|receipt| receipt.shape.meaning).unwrap_or_default().difference()
+            }
+            Reason::Clock => {
+                let then = slot.receipt.as_ref().and_then(|receipt| receipt.shape.clock).unwrap_or_default();
+                format!("it uses the run's clock, and was built as of {}", table.calendar().zone.show(then))
+            }
             Reason::Undelivered => "the destination does not hold what was sent".into(),
             Reason::Resplit => "its calendar or time column changed, so stored rows are split again".into(),
         }

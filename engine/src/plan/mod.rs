@@ -7,6 +7,7 @@
 mod bind;
 mod decide;
 mod explain;
+mod kept;
 mod loose;
 mod open;
 mod request;
@@ -15,6 +16,7 @@ mod select;
 mod state;
 mod status;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -30,7 +32,7 @@ use crate::error::{Error, Result};
 use crate::project::{Project, Table};
 use crate::run::{Ledger, Options};
 use crate::sql::BoundModel;
-use crate::table::{Feed, Lake, Part, Receipt, Shared, Snapshot};
+use crate::table::{Feed, Lake, Part, Receipt, Shape, Shared, Snapshot};
 use crate::time::Span;
 use crate::values::Column;
 
@@ -54,8 +56,14 @@ pub(crate) struct Node<'a> {
     pub model: Option<Arc<BoundModel>>,
     /// Why a model cannot be bound to its inputs as they are now.
     pub unbound: Option<Error>,
+    /// The stored shapes whose rows a model would not make of the same input, now that its columns are others.
+    rewired: Vec<Arc<Shape>>,
+    /// The starts of the spans that the log shows to have been accepted, once it has been asked.
+    accepted: Option<BTreeSet<i64>>,
     /// The time that its history takes up; the end may be infinite.
     pub extent: Span,
+    /// The part of a model's extent that follows from the project and its inputs' extents.
+    pub inherited: Span,
     /// Whether its source can tell what changed.
     pub listed: bool,
     /// For a source whose pieces are split among its spans: those that are to be loaded.
@@ -120,10 +128,13 @@ pub(crate) enum State {
 impl<'a> Graph<'a> {
     pub fn assess(&mut self, ledger: &Ledger) -> Result<()> {
         for (index, node) in self.nodes.iter_mut().enumerate() {
-            node.error = node.error.take().or_else(|| ledger.table_failure(index).cloned());
+            // A model that could not be bound to a sample's columns may be to the next one's.
+            let own = node.error.take().filter(|_| node.table.model().is_none());
+            node.error = own.or_else(|| ledger.table_failure(index).cloned());
         }
         self.bind()?;
         self.select()?;
+        self.find_accepted()?;
         self.force_pieces(ledger);
         self.decide_all(ledger);
         self.refuse_unbound()
@@ -140,7 +151,16 @@ impl<'a> Graph<'a> {
 
     /// The rows that a slot's job reads of each input.
     pub fn feeds(&self, (node, slot): SlotId) -> Vec<Feed> {
-        let node = &self.nodes[node];
+        self.feeds_for(node, &self.nodes[node].slots[slot].reads)
+    }
+
+    /// All the rows of each of a node's inputs.
+    pub fn whole_feeds(&self, node: usize) -> Vec<Feed> {
+        let whole = |input: &usize| Read { range: Span::ALL, slots: 0..self.nodes[*input].slots.len() };
+        self.feeds_for(node, &self.nodes[node].table.inputs.iter().map(whole).collect::<Vec<_>>())
+    }
+
+    fn feeds_for(&self, node: usize, reads: &[Read]) -> Vec<Feed> {
         let feed = |(input, read): (&usize, &Read)| {
             let input = &self.nodes[*input];
             let parts = input.slots[read.slots.clone()].iter().filter_map(|slot| {
@@ -153,7 +173,7 @@ impl<'a> Graph<'a> {
                 ..self.project.feed(input.table, parts.collect())
             }
         };
-        node.table.inputs.iter().zip(&node.slots[slot].reads).map(feed).collect()
+        self.nodes[node].table.inputs.iter().zip(reads).map(feed).collect()
     }
 }
 
@@ -197,6 +217,29 @@ impl Node<'_> {
 
     pub fn has_rows(&self) -> bool {
         self.stored.receipts.values().any(|receipt| receipt.digest.rows > 0)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.stored.receipts.values().map(|receipt| receipt.digest.rows).sum()
+    }
+
+    /// Whether it has stored spans that have not been held against its checks as they are now.
+    pub fn has_new_checks(&self) -> bool {
+        let checks = self.table.checks_hash();
+        checks.is_some() && self.stored.root.as_ref().is_some_and(|root| root.checks != checks)
+    }
+
+    /// Whether a model's jobs have found rows in just the time that its slots were laid out for.
+    pub fn is_extent_settled(&self) -> bool {
+        self.model.is_none() || self.table.calendar().is_whole() || self.extent_by(self.receipts()) == self.extent
+    }
+
+    /// The inherited time, and that in which the jobs within it found rows, as far as the project leaves it open.
+    fn extent_by<'r>(&self, receipts: impl Iterator<Item = &'r Arc<Receipt>>) -> Span {
+        let within = receipts.filter(|receipt| self.inherited.covers(receipt.span));
+        let found = within.filter_map(|receipt| receipt.elsewhere).map(|time| self.table.calendar().round_out(time));
+        let hull = found.fold(self.inherited, Span::hull);
+        Span::new(self.table.start.unwrap_or(hull.start), self.table.end.unwrap_or(hull.end))
     }
 
     /// Whether the stored partitions are cut by another calendar or time column than the project's.

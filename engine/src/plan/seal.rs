@@ -2,26 +2,34 @@
 //!
 //! A commit that leaves every span of a model up to date *seals* it with a hash of all that those
 //! decisions rested on: the definition, the spans that were due, and each input's columns, extent and
-//! rows. While the hash comes out the same and no input has work to do, so would the decisions.
+//! rows. While the hash comes out the same and no input has work to do, so would the decisions. The seal
+//! of a model that uses the run's clock holds only while that reads the same.
 
 use serde_json::json;
 
 use super::open::due_range;
-use super::{Graph, Node, State};
-use crate::table::{Seal, content_hash};
-use crate::time::Span;
+use super::{Graph, Node, Slot, State};
+use crate::table::{Meaning, Seal, content_hash};
+use crate::time::{Calendar, Every, Span};
 
 impl Graph<'_> {
     /// The seal for a model whose staged spans are about to be committed, if none is left to do.
     pub fn seal(&self, index: usize) -> Option<Seal> {
         let node = &self.nodes[index];
-        let is_done =
-            |slot: &super::Slot| if slot.due { matches!(slot.state, State::Fresh) } else { slot.receipt.is_none() };
-        node.model.as_ref().filter(|_| node.slots.iter().all(is_done))?;
+        let is_done = |(at, slot): (usize, &Slot)| match slot.due {
+            true => matches!(slot.state, State::Fresh) && !self.is_kept((index, at)),
+            false => slot.receipt.is_none(),
+        };
+        let model =
+            node.model.as_ref().filter(|_| node.is_extent_settled() && node.slots.iter().enumerate().all(is_done))?;
+        let now = self.options.now;
+        let today = || Calendar::new(Every::Day, node.table.calendar().zone.clone()).span_at(now);
+        let reading = model.shape.clock.filter(|_| node.table.model().is_some_and(|role| !role.ignores_clock));
+        let during = reading.map(|reading| if reading == now { Span::new(now, now + 1) } else { today() });
         let hash = self.seal_hash(index, node.extent, |input| {
             Some((self.nodes[input].extent, content_hash(self.nodes[input].receipts())))
         })?;
-        Some(Seal { extent: node.extent, hash })
+        Some(Seal { extent: node.extent, hash, during })
     }
 
     /// `state_of` gives an input's extent and the hash of its rows.
@@ -32,8 +40,9 @@ impl Graph<'_> {
             Some(json!([node.table.layout, node.stored.columns(), state_of(*input)?]))
         });
         // Another release may prove other ranges, so it decides once for itself.
-        let definition =
-            json!([env!("CARGO_PKG_VERSION"), table.fingerprint, table.start, table.end, table.model()?.ignored]);
+        let release = json!([env!("CARGO_PKG_VERSION"), Meaning::CURRENT]);
+        let role = table.model()?;
+        let definition = json!([release, table.fingerprint, table.start, table.end, role.ignored, role.ignores_clock]);
         let parts =
             json!([definition, due_range(table, extent, self.options.now), inputs.collect::<Option<Vec<_>>>()?]);
         Some(xxhash_rust::xxh3::xxh3_64(parts.to_string().as_bytes()))
@@ -48,6 +57,7 @@ impl Graph<'_> {
                 let root = node.stored.root.as_ref()?;
                 let seal = root
                     .seal
+                    .filter(|seal| seal.during.is_none_or(|during| during.contains(self.options.now)))
                     .filter(|seal| self.seal_hash(index, seal.extent, |input| quiet[input]) == Some(seal.hash))?;
                 Some((seal.extent, root.content))
             };
@@ -58,7 +68,8 @@ impl Graph<'_> {
         }
         let mut needed = vec![false; self.nodes.len()];
         for (index, node) in self.nodes.iter_mut().enumerate().rev() {
-            node.dormant = node.table.model().is_some() && quiet[index].is_some() && !needed[index];
+            node.dormant =
+                node.table.model().is_some() && quiet[index].is_some() && !needed[index] && !node.has_new_checks();
             node.table.inputs.iter().for_each(|input| needed[*input] |= !node.dormant);
             if node.dormant {
                 node.columns = node.stored.columns().to_vec();

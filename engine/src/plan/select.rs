@@ -1,8 +1,9 @@
 //! Marks the slots that a request wants: those that it names, and all that they need.
 
-use super::Graph;
+use super::{Graph, decide};
 use crate::error::{Error, Result};
 use crate::run::Ledger;
+use crate::table::Receipt;
 
 impl Graph<'_> {
     pub(super) fn select(&mut self) -> Result<()> {
@@ -81,8 +82,12 @@ impl Graph<'_> {
     fn select_needs(&mut self, index: usize) {
         let node = &mut self.nodes[index];
         let table = node.table;
-        // One commit cannot mix two calendars, so a model that changes its own is rebuilt whole.
-        if node.is_relaid() && table.model().is_some() && node.slots.iter().any(|slot| slot.wanted) {
+        // One commit cannot mix two calendars, nor the types of two releases, so such a model is rebuilt whole.
+        let is_retyped = |receipt: &Receipt| decide::is_outdated(table, receipt) && !receipt.fits(&node.columns);
+        if table.model().is_some()
+            && node.slots.iter().any(|slot| slot.wanted)
+            && (node.is_relaid() || node.receipts().any(|receipt| is_retyped(receipt)))
+        {
             node.slots.iter_mut().for_each(|slot| slot.wanted = slot.due);
         }
         // A model's own earlier spans come first, because they have needs of their own.

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::decide::{self, Loss, Reason};
-use super::{Graph, Node, Read, SlotId, State};
+use super::{Graph, Node, Read, Slot, SlotId, State};
 use crate::run::Ledger;
-use crate::table::{Digest, InputRead};
+use crate::table::{Digest, InputRead, Receipt};
 use crate::time::Span;
 
 /// The state of some slots of one input.
@@ -44,6 +44,27 @@ impl Node<'_> {
         let mut summary = Summary::default();
         summary.cover(self, &self.meeting(range));
         summary.digest
+    }
+
+    /// Why a built span of a model or an export is stale, whatever rows its inputs have.
+    pub fn own_reason(&self, slot: &Slot, receipt: &Receipt, forced: bool) -> Option<Reason> {
+        decide::derived(receipt, self.table, forced).or_else(|| match &self.model {
+            Some(model) => (self.is_rewired(receipt) || !receipt.fits(&model.shape.columns)).then_some(Reason::Columns),
+            None if self.table.export().is_none() => None,
+            None if receipt.shape.columns != self.columns => Some(Reason::Columns),
+            None => (slot.pieces != receipt.pieces).then_some(Reason::Undelivered),
+        })
+    }
+
+    pub(super) fn is_rewired(&self, receipt: &Receipt) -> bool {
+        self.rewired.iter().any(|shape| shape.read_as == receipt.shape.read_as)
+    }
+
+    /// Of two runs that overlap, the one that read the clock first leaves the other's spans alone.
+    fn follows_clock(&self, receipt: &Receipt, ledger: &Ledger) -> bool {
+        self.table.model().is_some_and(|role| !role.ignores_clock)
+            && self.has_clock_moved_since(receipt)
+            && !receipt.shape.clock.is_some_and(|reading| ledger.was_running_at(reading))
     }
 
     /// Whether no more rows are to come in `range`. All of history is whatever there is so far.
@@ -112,19 +133,19 @@ impl Graph<'_> {
         self.decide_derived(id, &mut vec![Summary::default(); self.nodes[id.0].table.inputs.len()], ledger)
     }
 
-    fn decide_derived(&self, (index, slot): SlotId, summaries: &mut [Summary], ledger: &Ledger) -> State {
+    fn decide_derived(&self, id: SlotId, summaries: &mut [Summary], ledger: &Ledger) -> State {
+        let index = id.0;
         let node = &self.nodes[index];
-        let (table, slot) = (node.table, &node.slots[slot]);
+        let table = node.table;
+        let slot = &node.slots[id.1];
         let forced = (slot.forced && !ledger.has_built(index, slot.span)) || ledger.doubts(index, slot.span);
         let mut reason = slot.receipt.as_ref().map_or(Some(Reason::Missing), |receipt| {
-            decide::derived(receipt, table.fingerprint, node.model.as_ref().map(|model| &*model.shape), forced).or_else(
-                || {
-                    table.export()?;
-                    let retyped = (receipt.shape.columns != node.columns).then_some(Reason::Columns);
-                    retyped.or_else(|| (slot.pieces != receipt.pieces).then_some(Reason::Undelivered))
-                },
-            )
+            node.own_reason(slot, receipt, forced)
+                .or_else(|| node.follows_clock(receipt, ledger).then_some(Reason::Clock))
         });
+        let receipt = slot.receipt.as_deref();
+        let is_spared = receipt.zip(reason).is_some_and(|(receipt, reason)| self.spares(index, receipt, reason));
+        let is_kept = reason.take_if(|_| is_spared) == Some(Reason::Meaning);
         let mut hindrances = Vec::new();
         for (at, ((input, read), summary)) in table.inputs.iter().zip(&slot.reads).zip(summaries).enumerate() {
             let source = &self.nodes[*input];
@@ -138,8 +159,13 @@ impl Graph<'_> {
             } else if let Some(pending) = summary.last_pending {
                 hindrances.push((ignored, State::Pending { reason: None, after: Some((*input, pending)) }));
             } else if let (None, Some(receipt), false) = (reason, &slot.receipt, ignored) {
-                let same =
-                    decide::has_read(receipt, &source.table.name, (stated_range(read, slot.span), summary.digest));
+                let same = match is_kept {
+                    // The new release changes the rows of other models too, which must not cost a span its own.
+                    true => source.table.model().is_some() || !source.has_changed_since(receipt),
+                    false => {
+                        decide::has_read(receipt, &source.table.name, (stated_range(read, slot.span), summary.digest))
+                    }
+                };
                 reason = (!same).then_some(Reason::Input(at));
             }
         }
@@ -149,9 +175,13 @@ impl Graph<'_> {
         match hindrances.into_iter().map(|(_, state)| state).max_by_key(rank) {
             Some(State::Pending { after, .. }) => State::Pending { reason, after },
             Some(state) => state,
-            None if reason.is_none() => State::Fresh,
-            None if node.unbound.is_some() => State::Waiting,
-            None => State::Pending { reason, after: None },
+            None => match reason {
+                None => State::Fresh,
+                Some(_) if node.unbound.is_some() => State::Waiting,
+                Some(own) => {
+                    self.refuse_loss(id, own).map_or_else(State::Failed, |()| State::Pending { reason, after: None })
+                }
+            },
         }
     }
 

@@ -98,7 +98,7 @@ impl Graph<'_> {
             inputs: node.table.inputs.iter().map(|input| self.project.tables[*input].name.clone()).collect(),
             every: node.table.calendar().every,
             version: node.stored.version(),
-            rows: stored().map(|receipt| receipt.digest.rows).sum(),
+            rows: node.rows(),
             bytes: stored().map(|receipt| receipt.bytes()).sum(),
             error: node.error.clone().map(|error| self.project.hide_secrets(error).to_string()),
         })

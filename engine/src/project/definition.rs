@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::ScalarUDF;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::Reads;
+use super::{Checks, Reads};
 use crate::connector::{Sink, Source, SpanSink};
 use crate::program::Program;
 use crate::sql::ModelSql;
+use crate::table::Meaning;
 use crate::time::{Calendar, Span};
 use crate::values::{Column, Spelling, Type, find_column, same_name};
 
@@ -104,15 +106,10 @@ pub(crate) struct ModelRole {
     pub reads: Vec<Option<Reads>>,
     /// For each of the table's inputs: whether its changes leave built spans alone.
     pub ignored: Vec<bool>,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Checks {
-    pub min_rows: u64,
-    pub not_null: Vec<String>,
-    /// Each entry is a set of columns whose values, together, occur once in a span.
-    pub unique: Vec<Vec<String>>,
-    pub rows: Vec<String>,
+    /// Whether built spans are left alone as the run's clock moves on.
+    pub ignores_clock: bool,
+    /// The table's fingerprint in receipts of the first `Meaning`, which covers less of a program.
+    pub first_fingerprint: u64,
 }
 
 impl Table {
@@ -135,6 +132,12 @@ impl Table {
 
     pub fn is_time(&self, column: &str) -> bool {
         self.layout.time.as_ref().is_some_and(|time| same_name(time, column))
+    }
+
+    /// Changes with whatever could make stored rows fail their checks. `None` if there are none.
+    pub fn checks_hash(&self) -> Option<u64> {
+        let parts = || json!([self.checks, self.layout, Meaning::CURRENT]);
+        (self.checks != Checks::default()).then(|| super::entry::fingerprint(&parts()))
     }
 
     pub fn source(&self) -> Option<&SourceRole> {

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::connector::{Connectors, Context, Kind, Sink};
 use crate::error::{Error, Result, nearest, quote};
-use crate::program::Program;
-use crate::sql::{ModelSql, parse_condition};
+use crate::program::{Pinned, Program};
+use crate::sql::ModelSql;
 use crate::table::PARTITION_KEY;
 use crate::time::{Calendar, Every, Period, Zone};
 use crate::values::{Column, Spelling, Type};
@@ -20,6 +20,8 @@ use crate::values::{Column, Spelling, Type};
 pub(super) const TABLE_KEYS: &[&str] =
     &["time", "every", "offset", "timezone", "start", "through", "partial", "columns", "checks"];
 pub(super) const MODEL_KEYS: &[&str] = &["sql", "run", "timeout", "reads", "ignore_changes"];
+/// How `ignore_changes` names the run's clock.
+const CLOCK: &str = "now()";
 const SOURCE_KEYS: &[&str] = &[
     "type",
     "input_timezone",
@@ -57,7 +59,7 @@ pub(super) struct Surroundings<'a> {
 }
 
 /// The hash is stored in receipts, so what goes into it must never change for the same definition.
-fn fingerprint(parts: &serde_json::Value) -> u64 {
+pub(super) fn fingerprint(parts: &serde_json::Value) -> u64 {
     xxhash_rust::xxh3::xxh3_64(parts.to_string().as_bytes())
 }
 
@@ -203,8 +205,12 @@ impl Entry<'_> {
             }
         }
         let mut ignored = vec![false; inputs.len()];
+        let mut ignores_clock = false;
         for item in settings.get("ignore_changes").map_or(&[][..], Setting::items) {
-            ignored[input_named(&item.text()?, item)?] = true;
+            match &*item.text()? {
+                CLOCK => ignores_clock = true,
+                name => ignored[input_named(name, item)?] = true,
+            }
         }
         if let Some(own) = inputs.iter().position(|input| *input == around.earlier.len()) {
             let declared = matches!(reads[own], Some(Reads::All | Reads::Widened { .. }));
@@ -227,14 +233,28 @@ impl Entry<'_> {
         let mut own = json!([sql.canonical(), time, layout.calendar, declared]);
         let mut program =
             settings.get("run").map(|_| Program::new(settings, around.dir, &layout.calendar)).transpose()?;
+        let mut first_own = own.clone();
         if let Some(program) = &mut program {
-            own = json!([own, program.written, program.pin_script()]);
+            let Pinned { script, rest } = program.pin();
+            first_own = json!([own, program.written, script]);
+            own = if rest.is_empty() { first_own.clone() } else { json!([first_own, rest]) };
         } else if let Some(timeout) = settings.get("timeout") {
             return Err(timeout.error("only a model with `run` has one"));
         }
-        let role =
-            ModelRole { sql: sql.clone(), program, functions: around.connectors.functions.clone(), reads, ignored };
-        self.table(layout, inputs, &own, Role::Model(role.into()))
+        let role = ModelRole {
+            sql: sql.clone(),
+            program,
+            functions: around.connectors.functions.clone(),
+            reads,
+            ignored,
+            ignores_clock,
+            first_fingerprint: 0,
+        };
+        let mut table = self.table(layout, inputs, &own, Role::Model(role.into()))?;
+        if let Role::Model(role) = &mut table.role {
+            role.first_fingerprint = fingerprint(&json!([first_own, by_name(&table.declared)]));
+        }
+        Ok(table)
     }
 
     fn export(&self, inputs: Vec<usize>, around: &Surroundings) -> Result<Table> {
@@ -343,7 +363,7 @@ impl Entry<'_> {
             start,
             end,
             partial: settings.read("partial", Setting::flag)?.unwrap_or(false),
-            checks: settings.read("checks", |checks| read_checks(checks.table()?))?.unwrap_or_default(),
+            checks: settings.read("checks", |checks| Checks::parse(checks.table()?, self.name))?.unwrap_or_default(),
             fingerprint: fingerprint(&json!([own, by_name(&declared)])),
             layout,
             declared,
@@ -361,20 +381,4 @@ fn read_keying(settings: &Settings, is_database: bool) -> Result<Option<Keying>>
         (None, _) => Ok(is_database.then(|| Keying { key: Vec::new(), cursor })),
         (Some(key), _) => Ok(Some(Keying { key: key.iter().map(|name| name.to_lowercase()).collect(), cursor })),
     }
-}
-
-fn read_checks(settings: &Settings) -> Result<Checks> {
-    settings.allow(&[&["min_rows", "not_null", "unique", "rows"]])?;
-    let unique = |setting: &Setting| -> Result<Vec<_>> {
-        let sets =
-            if setting.items().iter().any(Setting::is_list) { setting.items() } else { std::slice::from_ref(setting) };
-        sets.iter().filter(|set| !set.items().is_empty()).map(Setting::texts).collect()
-    };
-    let rows = |setting: &Setting| setting.items().iter().map(|item| item.parse(parse_condition)).collect();
-    Ok(Checks {
-        min_rows: settings.read("min_rows", |count| count.number(0..=i64::MAX as u64))?.unwrap_or(0),
-        not_null: settings.read("not_null", Setting::texts)?.unwrap_or_default(),
-        unique: settings.read("unique", unique)?.unwrap_or_default(),
-        rows: settings.read("rows", rows)?.unwrap_or_default(),
-    })
 }

@@ -1,6 +1,7 @@
 //! A project: its file, checked once into definitions that the rest of the engine can trust.
 
 mod brief;
+mod checks;
 mod definition;
 mod entry;
 mod order;
@@ -12,8 +13,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use brief::Brief;
+pub(crate) use checks::Checks;
 use datafusion::logical_expr::ScalarUDF;
-pub(crate) use definition::{ARRIVED_AT, Checks, ExportRole, FILE, Keying, Layout, ModelRole, Role, SourceRole, Table};
+pub(crate) use definition::{ARRIVED_AT, ExportRole, FILE, Keying, Layout, ModelRole, Role, SourceRole, Table};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 pub(crate) use reads::Reads;

@@ -2,7 +2,7 @@
 
 use super::entry::{Entry, Section};
 use super::{Setting, Settings, unknown_table};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, guarded};
 use crate::sql::{ModelSql, identifier};
 
 /// Reads a file of the project, by its path from the project's folder.
@@ -49,17 +49,18 @@ fn check_name(header: &Setting, earlier: &[Entry]) -> Result<()> {
 fn model_sql(name: &str, settings: &Settings, read: ReadFile) -> Result<ModelSql> {
     settings.allow(&[super::entry::TABLE_KEYS, super::entry::MODEL_KEYS])?;
     let file = format!("models/{name}.sql");
+    let parse = |text: &str, place: String| guarded(|| ModelSql::parse(text, place));
     let sql = match (settings.get("sql"), settings.get("run"), read(&file)) {
         (Some(inline), Some(_), _) => Err(inline.error("a model has SQL or `run`, not both")),
         (Some(inline), _, Ok(_)) | (_, Some(inline), Ok(_)) => {
             Err(inline.error(format!("{file} exists too; keep one of them")))
         }
-        (Some(inline), ..) => ModelSql::parse(inline.written()?, inline.place()),
+        (Some(inline), ..) => parse(inline.written()?, inline.place()),
         (_, Some(run), _) => match settings.get("reads").and_then(|reads| reads.table().ok()).map(Settings::entries) {
             Some([input]) => ModelSql::parse(&format!("SELECT * FROM {}", identifier(input.key())), run.place()),
             _ => Err(run.error("`reads` must name its one input").hint("such as reads = { orders = \"same\" }")),
         },
-        (.., Ok(text)) => ModelSql::parse(text.trim_start_matches('\u{feff}'), file),
+        (.., Ok(text)) => parse(text.trim_start_matches('\u{feff}'), file),
         (.., Err(error)) => Err(Error::io(format_args!("cannot read {file}"), error)
             .hint("write the model's SQL there, or in `sql = \"…\"` in its entry")),
     };

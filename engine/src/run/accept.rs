@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Ledger, Options, Pass, pool, until_uncontended};
 use crate::error::{Error, Result};
-use crate::plan::{Graph, Request};
+use crate::plan::{Graph, Reason, Request};
 use crate::project::Project;
-use crate::table::{Receipt, Shape};
+use crate::table::{Kept, Receipt};
 
 impl Project {
     /// Returns the keys of the accepted spans. One whose inputs changed too stays stale.
@@ -37,14 +37,16 @@ impl Project {
 }
 
 impl Graph<'_> {
-    /// Stages a receipt under today's definition for each built span that has another.
+    /// Stages a receipt under today's definition for each built span that is stale by its definition.
     fn restamp(&mut self, index: usize, run: u64) -> Result<Vec<String>> {
         let node = &self.nodes[index];
         let table = node.table;
         if let Some(error) = node.error.as_ref().or(node.unbound.as_ref()) {
             return Err(error.clone());
         }
-        let model = node.model.clone().ok_or_else(|| Error::usage(format!("{} is not a model", table.name)))?;
+        if node.model.is_none() {
+            return Err(Error::usage(format!("{} is not a model", table.name)));
+        }
         if node.is_relaid() {
             return Err(Error::usage(format!(
                 "{} has another calendar or time column, so its spans cannot be kept",
@@ -54,26 +56,21 @@ impl Graph<'_> {
         }
         let mut accepted = Vec::new();
         for at in 0..node.slots.len() {
-            let slot = &self.nodes[index].slots[at];
+            let node = &self.nodes[index];
+            let slot = &node.slots[at];
+            let is_acceptable = |old: &&Receipt| match node.own_reason(slot, old, false) {
+                // A run mends these by itself, unless that would rewrite history.
+                Some(Reason::Columns) => self.lost_input_or_clock(index, old).is_some(),
+                reason => reason.is_some(),
+            };
             let mut receipt = slot.base.clone();
-            if let Some(old) = slot.receipt.as_ref().filter(|old| old.definition != table.fingerprint) {
-                let inputs_changed = old.inputs.iter().any(|then| {
-                    let input = table
-                        .inputs
-                        .iter()
-                        .map(|input| &self.nodes[*input])
-                        .find(|input| input.table.name.eq_ignore_ascii_case(&then.table));
-                    input.is_some_and(|input| input.digest_of(then.range.unwrap_or(slot.span)) != then.digest)
-                });
-                let inputs = if inputs_changed { old.inputs.clone() } else { self.inputs_read((index, at)) };
-                let shape = Arc::new(Shape { read_as: model.shape.read_as.clone(), ..Shape::clone(&old.shape) });
-                receipt = Some(Arc::new(Receipt {
-                    run,
-                    definition: table.fingerprint,
-                    inputs,
-                    shape,
-                    ..Receipt::clone(old)
-                }));
+            if let Some(old) = slot.receipt.as_deref().filter(is_acceptable)
+                && let Some(mut new) = self.restamped((index, at), run, Kept::Accepted)
+            {
+                if self.has_new_input(index, old) {
+                    new.inputs = old.inputs.clone();
+                }
+                receipt = Some(Arc::new(new));
                 accepted.push(table.key(slot.span));
             }
             self.nodes[index].slots[at].receipt = receipt;

@@ -44,7 +44,7 @@ impl<'a> Pass<'a> {
             } else if let Some(error) = node.unbound.as_ref().filter(|_| node.involved) {
                 let mut inputs =
                     node.table.inputs.iter().filter(|input| **input != index).map(|input| &self.graph.nodes[*input]);
-                if inputs.all(|input| input.unbound.is_none() && !input.columns.is_empty()) {
+                if node.error.is_none() && inputs.all(|input| input.unbound.is_none() && !input.columns.is_empty()) {
                     let warning = format!(
                         "{}; it is tried again once its sources are loaded",
                         self.graph.project.hide_secrets(error.clone()).message()
@@ -70,12 +70,16 @@ impl<'a> Pass<'a> {
         for index in 0..self.graph.nodes.len() {
             if self.graph.nodes[index].table.export().is_none() && self.graph.nodes[index].involved {
                 self.conclude(index);
+                self.again |= !self.graph.nodes[index].is_extent_settled();
             }
         }
         if self.again || deferred {
             return Ok(None);
         }
         self.export();
+        if !self.again {
+            (0..self.graph.nodes.len()).for_each(|index| self.check_stored(index));
+        }
         Ok((!self.again || self.graph.options.stop.is_requested()).then(|| self.ledger.report(&self.graph)))
     }
 
@@ -128,13 +132,6 @@ impl<'a> Pass<'a> {
 
     pub fn stage(&mut self, (index, at): SlotId, result: Result<Staged>) {
         let result = result.and_then(|staged| self.adopt_columns((index, at), staged));
-        if result.as_ref().is_ok_and(|staged| staged.strays) {
-            let name = &self.graph.nodes[index].table.name;
-            let warning = format!(
-                "{name}: its query has rows before or after the time of its inputs; set `start` and `through` to keep them"
-            );
-            (self.graph.options.on_event)(Event::Warning(&warning));
-        }
         let slot = &mut self.graph.nodes[index].slots[at];
         match result {
             Ok(staged) => (slot.receipt, slot.kept, slot.state) = (Some(staged.receipt), staged.kept, State::Fresh),
@@ -197,10 +194,22 @@ impl<'a> Pass<'a> {
             && node.error.is_none()
             && incomplete()
         {
+            // The next pass blocks every span, and would no longer say which were refused.
+            for slot in &node.slots {
+                if let State::Failed(error) = &slot.state {
+                    self.ledger.fail(index, slot.span, error.clone());
+                }
+            }
             let error =
                 Error::data("its new calendar takes effect once every span has been built").about(&node.table.name);
             self.fail_table(index, error.hint("the table keeps its previous rows; mend what failed and run again"));
         } else if !self.suspended[index] && node.error.is_none() && node.unbound.is_none() {
+            self.keep_irreproducible(index);
+            let node = &mut self.graph.nodes[index];
+            // No job of a program has shown its columns, so the table's stand.
+            if node.model.is_some() && node.columns.is_empty() {
+                node.columns = node.stored.columns().to_vec();
+            }
             let pool = self.pool;
             pool.install(|| self.conform(index));
             if !self.suspended[index] {

@@ -2,7 +2,6 @@
 
 use std::io::{BufWriter, Seek};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
 use arrow::ipc::writer::StreamWriter;
@@ -22,6 +21,9 @@ use crate::values::{Column, Misfit, Spelling, cast_exactly, grow, portable};
 /// A result gets a writer on each of the job's cores once it has this many rows.
 const ROWS_FOR_MORE_WRITERS: u64 = 256 << 10;
 
+/// The most spans by which a model's own rows may begin its history before that of its inputs.
+const MOST_EARLIER_SPANS: i64 = 50_000;
+
 /// Gives a model's rows their stored form.
 struct Finisher<'a> {
     table: &'a Table,
@@ -30,9 +32,10 @@ struct Finisher<'a> {
     spelling: Spelling,
     span: Span,
     outside: Outside,
-    /// The time beyond which a row is in none of the model's spans, if that can happen.
-    inherited: Option<Span>,
-    strays: AtomicBool,
+    /// The time of the rows that were left out, if the model's extent depends on it.
+    elsewhere: Option<Mutex<Span>>,
+    /// A row before this would begin the model's history absurdly early.
+    earliest: i64,
 }
 
 impl Finisher<'_> {
@@ -47,10 +50,18 @@ impl Finisher<'_> {
         });
         let (stored, all): (Vec<_>, _) = (stored.collect::<Result<_>>()?, batch.num_rows());
         let (arrays, rows) = confine(table, columns, stored.clone(), all, self.span, self.outside).map_err(blame)?;
-        if let Some((time, inherited)) = table.layout.time_index(columns).zip(self.inherited).filter(|_| rows < all)
-            && !inherited.contains_all(&instants(&stored[time], table.calendar())?)
+        if let Some((time, elsewhere)) = table.layout.time_index(columns).zip(self.elsewhere.as_ref())
+            && rows < all
         {
-            self.strays.store(true, Ordering::Relaxed);
+            let instants = instants(&stored[time], table.calendar())?;
+            let found = instants.iter().fold(Span::EMPTY, |hull, at| hull.hull(Span::new(*at, at.saturating_add(1))));
+            if found.start < self.earliest {
+                let time = table.calendar().zone.show(found.start);
+                let message = format!("a row has the time {time}, over {MOST_EARLIER_SPANS} spans before its inputs");
+                return Err(Error::data(message).at(self.place).hint("set the model's `start`"));
+            }
+            let mut elsewhere = elsewhere.lock();
+            *elsewhere = elsewhere.hull(found);
         }
         Ok((arrays, rows))
     }
@@ -89,22 +100,26 @@ impl<'a> Job<'a> {
             absorbed.into_iter().collect::<Result<()>>()?;
         }
         let written = writer.finish(self.keepable())?;
-        Ok(Staged { strays: finisher.strays.into_inner(), ..self.stage(finisher.shape, written) })
+        let mut staged = self.stage(finisher.shape, written);
+        Arc::make_mut(&mut staged.receipt).elsewhere =
+            finisher.elsewhere.map(Mutex::into_inner).filter(|time| !time.is_empty());
+        Ok(staged)
     }
 
     /// Passes on the model's rows within the span, in their stored form.
-    pub fn each_result(&mut self, mut take: impl FnMut(&[ArrayRef], usize) -> Result<()>) -> Result<()> {
+    pub fn each_result(&mut self, mut take: impl FnMut(&[Column], &[ArrayRef]) -> Result<()>) -> Result<()> {
         let (finisher, mut batches, _) = self.start()?;
-        batches.try_for_each(|batch| finisher.finish(batch).and_then(|(arrays, rows)| take(&arrays, rows)))
+        batches
+            .try_for_each(|batch| finisher.finish(batch).and_then(|(arrays, _)| take(&finisher.shape.columns, &arrays)))
     }
 
     /// Also says whether the order of the rows was asked for.
     fn start(&mut self) -> Result<(Finisher<'a>, Batches, bool)> {
         let (table, span) = (self.table, self.terms.span);
         let (model, role) = self.model.clone().zip(table.model()).ok_or_else(|| Error::usage("it is no model"))?;
-        let outside = match model.is_confined(|input| !self.feeds[input].layout.calendar.is_whole()) {
+        let outside = match model.is_confined() {
             true => Outside::Refuse(
-                "reads = \"same\" promises that rows stay in their span; widen `reads`, or filter such rows out",
+                "reads = \"same\" promises that rows stay in their span; widen `reads`; \"all\" is always right",
             ),
             false => Outside::Drop,
         };
@@ -118,7 +133,8 @@ impl<'a> Job<'a> {
                 (Arc::new(Shape { columns, ..(*model.shape).clone() }), batches)
             }
         };
-        let inherited = role.reads.iter().any(Option::is_some).then_some(self.terms.inherited);
+        let longest = table.calendar().every.shortest().saturating_mul(MOST_EARLIER_SPANS);
+        let earliest = table.start.map_or(self.terms.inherited_start.saturating_sub(longest), |_| i64::MIN);
         let finisher = Finisher {
             table,
             place,
@@ -126,8 +142,8 @@ impl<'a> Job<'a> {
             spelling: table.spelling(),
             span,
             outside,
-            inherited,
-            strays: false.into(),
+            elsewhere: (!model.is_carried).then_some(Mutex::new(Span::EMPTY)),
+            earliest,
         };
         Ok((finisher, batches, role.program.is_some() || query.is_ordered()))
     }

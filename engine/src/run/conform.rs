@@ -6,15 +6,17 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
 use rayon::prelude::*;
 
 use super::checks::Checker;
-use super::job::{Job, guarded, unstage};
+use super::job::{Job, unstage};
 use super::{Event, Pass};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::plan::{Graph, SlotId};
 use crate::project::Table;
-use crate::table::{Part, PartitionWriter, Receipt, Shape, column_named};
+use crate::table::{Kept, Part, PartitionWriter, Receipt, Shape, column_named};
 use crate::time::Zone;
 use crate::values::{Column, Evidence, Type, cast_exactly, find_column, schema_of};
 
@@ -85,8 +87,9 @@ impl Pass<'_> {
             if node.listed { !slot.pieces.is_empty() && slot.pieces == receipt.pieces } else { receipt.run == run };
         if respelled.is_some() && readable {
             let job = Job::new(&self.graph, id, run, None);
+            let checker = Checker::new(job.terms.now);
             return Box::new(move || {
-                let receipt = job.run(&Checker::default())?.receipt;
+                let receipt = job.run(&checker)?.receipt;
                 receipt
                     .fits(&columns)
                     .then_some(receipt)
@@ -98,6 +101,16 @@ impl Pass<'_> {
         }
         let is_new = |column: &&Column| find_column(&receipt.shape.columns, &column.name).is_none();
         let is_gone = |column: &&Column| find_column(&columns, &column.name).is_none();
+        if let Some((_, gone)) = receipt.shape.in_files().find(|(_, column)| is_gone(column))
+            && receipt.run != run
+            && !self.graph.request.allow_loss
+            && self.graph.lost_input_or_clock(id.0, &receipt).is_some()
+        {
+            let error = Error::data(format!("span {} would lose column {} for good", table.key(slot.span), gone.name));
+            return Box::new(move || Err(error.hint("select it again, or give it up with --allow-loss")));
+        }
+        // Such a span has no job that could give it the new columns.
+        let hint = if self.graph.why_irreproducible(id.0, &receipt).is_some() { KEEP_COLUMN } else { REBUILD_ALL };
         if let (Some(_), Some(new), Some(gone)) =
             (table.model(), columns.iter().find(is_new), receipt.shape.columns.iter().find(is_gone))
         {
@@ -107,7 +120,7 @@ impl Pass<'_> {
                 gone.name,
                 new.name
             ));
-            return Box::new(move || Err(error.hint(REBUILD_ALL)));
+            return Box::new(move || Err(error.hint(hint)));
         }
         Box::new(move || {
             let kept =
@@ -119,14 +132,15 @@ impl Pass<'_> {
                 .filter(|_| table.source().is_some())
                 .map(|column| receipt.shape.evidence_of(&column.name))
                 .collect();
-            let shape = Shape { columns: new, evidence, read_as: receipt.shape.read_as.clone() };
+            let shape = Shape { columns: new, evidence, ..Shape::clone(&receipt.shape) };
             let mut writer = PartitionWriter::new(&*project.store, table, receipt.span, &shape, share);
             for batch in
                 project.feed(table, vec![Part::stored(receipt.clone())]).read_all(schema_of(&old, &Zone::utc()))
             {
-                let batch = batch?;
+                let batch =
+                    if receipt.kept == Some(Kept::Upgraded) { to_doubles(&batch?, &shape.columns)? } else { batch? };
                 writer.write(
-                    &convert_batch(table, &batch, &shape.columns)
+                    &convert(table, &batch, &shape.columns, hint)
                         .map_err(|error| error.about(format_args!("span {}", table.key(receipt.span))))?,
                     batch.num_rows(),
                 )?;
@@ -198,12 +212,36 @@ impl Graph<'_> {
 
 const REBUILD_ALL: &str = "build every span of the model: run it with no range, and mend what fails";
 
+const KEEP_COLUMN: &str =
+    "give the column its old name and type in the query, or replace the span with `rebuild` and --allow-loss";
+
+/// Gives the nearest double for each decimal or integer whose column is one now, as the query itself would.
+fn to_doubles(batch: &RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
+    let convert = |(array, column): (&ArrayRef, &Column)| {
+        let is_rounded = column.ty == Type::Double && array.data_type().is_numeric();
+        let array = match array.data_type() {
+            _ if !is_rounded => array.clone(),
+            // Arrow's own cast divides, and so can miss the nearest.
+            DataType::Decimal128(..) => cast(&cast(array, &DataType::Utf8)?, &DataType::Float64)?,
+            _ => cast(array, &DataType::Float64)?,
+        };
+        Ok((column.name.clone(), array))
+    };
+    let arrays: Vec<_> = batch.columns().iter().zip(columns).map(convert).collect::<Result<_>>()?;
+    Ok(RecordBatch::try_from_iter(arrays)?)
+}
+
 /// A batch's values as `columns`, exactly. Those that it lacks are NULL.
 pub(super) fn convert_batch(table: &Table, batch: &RecordBatch, columns: &[Column]) -> Result<Vec<ArrayRef>> {
+    convert(table, batch, columns, REBUILD_ALL)
+}
+
+/// `hint` is for a model's value that does not fit.
+fn convert(table: &Table, batch: &RecordBatch, columns: &[Column], hint: &str) -> Result<Vec<ArrayRef>> {
     let convert = |column: &Column| match column_named(batch, &column.name) {
         None => Ok(new_null_array(&column.ty.arrow(&Zone::utc()), batch.num_rows())),
         Some(array) => cast_exactly(array, &column.ty, &table.spelling()).map_err(|misfit| {
-            let hint = if table.source().is_some() { "declare a type that holds it" } else { REBUILD_ALL };
+            let hint = if table.source().is_some() { "declare a type that holds it" } else { hint };
             misfit.error.about(format_args!("column {} cannot become {}", column.name, column.ty)).hint(hint)
         }),
     };

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 
 use super::conform::respelling;
 use super::intake::{self, Destination, Scope};
-use super::job::{came_back_empty, guarded};
+use super::job::came_back_empty;
 use super::scatter::{Fragments, Scatter, scatter_each};
 use super::{Event, Options};
 use crate::connector::{Input, Piece};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::plan::Graph;
 use crate::project::{SourceRole, Table};
 use crate::stop::Stop;

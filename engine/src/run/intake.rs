@@ -65,7 +65,7 @@ pub(super) fn read<'a>(
 ) -> Result<Typed> {
     let source = table.source().ok_or_else(|| Error::usage(format!("{} is not a source", table.name)))?;
     let shape =
-        Shape { columns: columns.to_vec(), evidence: vec![Evidence::default(); columns.len()], read_as: Vec::new() };
+        Shape { columns: columns.to_vec(), evidence: vec![Evidence::default(); columns.len()], ..Shape::default() };
     let known = columns.iter().map(|column| column.ty != Type::Unknown).collect();
     let typed = Typed { shape, widened: Vec::new(), dropped: false };
     let mut typing =

@@ -1,7 +1,7 @@
 //! A job builds one span. It yields staged files and a receipt and commits nothing, so running it
 //! twice is harmless.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -12,7 +12,7 @@ use super::checks::Checker;
 use super::export;
 use crate::budget::Share;
 use crate::connector::{Input, Piece};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::plan::{Graph, SlotId};
 use crate::project::{Project, Role, Table};
 use crate::sql::BoundModel;
@@ -46,8 +46,10 @@ pub(super) struct Terms {
     pub columns: Vec<Column>,
     pub pieces: Vec<Piece>,
     pub inputs: Vec<InputRead>,
-    /// The model's time where the project leaves it to the inputs.
-    pub inherited: Span,
+    /// Where a model's inputs make its history begin.
+    pub inherited_start: i64,
+    /// The run's clock.
+    pub now: i64,
     pub listed: bool,
     open: bool,
     pub allow_loss: bool,
@@ -59,8 +61,6 @@ pub(super) struct Staged {
     pub kept: Option<Arc<[RecordBatch]>>,
     /// For each of a source's columns that outgrew its type: the value that did it.
     pub widened: Vec<Error>,
-    /// Whether a model's query gave rows that none of its spans holds.
-    pub strays: bool,
 }
 
 impl<'a> Job<'a> {
@@ -73,10 +73,8 @@ impl<'a> Job<'a> {
             columns: node.columns.clone(),
             pieces: slot.pieces.clone(),
             inputs: graph.inputs_read(id),
-            inherited: Span::new(
-                table.start.map_or(node.extent.start, |_| i64::MIN),
-                table.end.map_or(node.extent.end, |_| i64::MAX),
-            ),
+            inherited_start: node.inherited.start,
+            now: graph.options.now,
             listed: node.listed,
             open: !node.listed && !table.calendar().is_whole() && slot.span.end > graph.options.now,
             allow_loss: graph.request.allow_loss,
@@ -141,7 +139,7 @@ impl<'a> Job<'a> {
             open: self.terms.open,
             ..Receipt::empty(self.terms.span, self.terms.run, self.table.fingerprint)
         };
-        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new(), strays: false }
+        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new() }
     }
 
     pub fn keepable(&self) -> Option<&Receipt> {
@@ -191,15 +189,6 @@ pub(super) fn keepable<'r>(
 pub(super) fn came_back_empty(had: u64) -> Error {
     Error::data(format!("the source came back empty over existing rows ({had})"))
         .hint("if they are really gone, take that with --allow-loss")
-}
-
-/// Turns a panic into the failure of one piece of work.
-pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::data(format!("internal error: {}", message.unwrap_or("a panic")))
-            .hint("this is a bug in Spanwise; please report it"))
-    })
 }
 
 /// Deletes a staged receipt's files, unless they are the stored receipt's.

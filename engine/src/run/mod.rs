@@ -1,9 +1,9 @@
 //! Runs jobs and commits their results.
 //!
 //! A run is a series of *passes*, usually one. A pass plans against the stored tables, runs the
-//! pending jobs, and swaps their results in, upstream first. Two things leave work for another pass:
-//! a source whose columns turned out other than its models were planned for, and a commit that
-//! another run got ahead of.
+//! pending jobs, and swaps their results in, upstream first. Three things leave work for another pass:
+//! a source whose columns turned out other than its models were planned for, a model whose rows turned
+//! out to lie beyond the time of its inputs, and a commit that another run got ahead of.
 
 mod accept;
 mod checks;
@@ -16,6 +16,7 @@ mod gather;
 mod ingest;
 mod intake;
 mod job;
+mod keep;
 mod keyed;
 mod load;
 mod order;
@@ -33,12 +34,13 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use checks::Checker;
 use commit::Pass;
 pub(crate) use order::Workbench;
 pub(crate) use publish::origin_of;
 pub use report::{Failure, Report, TableReport};
 pub(crate) use report::{Ledger, by_name};
-pub use verify::{TableVerdict, Verdict};
+pub use verify::{TableVerdict, Unjudged, Verdict};
 
 use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};

@@ -4,7 +4,7 @@
 //! their input in memory. It only saves the later ones time: the submitter still decides each, and takes
 //! its result only if it was built from the rows that the submitter would have given it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ pub(super) struct Outcome {
     pub inputs: Vec<InputRead>,
     /// Whether its files are the stored ones.
     keeps_files: bool,
-    result: Result<(Carried, Vec<Details>, bool), Details>,
+    result: Result<(Carried, Vec<Details>), Details>,
 }
 
 impl Outcome {
@@ -68,13 +68,8 @@ impl Outcome {
     }
 
     pub fn unpack(self) -> Result<Staged> {
-        let (receipt, widened, strays) = self.result?;
-        Ok(Staged {
-            receipt: receipt.unpack(),
-            kept: None,
-            widened: widened.into_iter().map(Error::from).collect(),
-            strays,
-        })
+        let (receipt, widened) = self.result?;
+        Ok(Staged { receipt: receipt.unpack(), kept: None, widened: widened.into_iter().map(Error::from).collect() })
     }
 }
 
@@ -107,7 +102,7 @@ impl Order {
 pub(crate) struct Workbench {
     pub project: Project,
     /// For each table.
-    planned: Vec<(Mutex<Option<Arc<BoundModel>>>, Checker)>,
+    planned: Vec<(Mutex<Option<Arc<BoundModel>>>, OnceLock<Checker>)>,
 }
 
 impl Workbench {
@@ -143,7 +138,9 @@ impl Workbench {
                 continue;
             }
             job.room = if outcomes.len() + 1 < count { room } else { 0 };
-            let (previous, result) = (job.previous.clone(), job.run(&self.planned[index].1));
+            let checker = self.planned[index].1.get_or_init(|| Checker::new(job.terms.now));
+            let previous = job.previous.clone();
+            let result = job.run(checker);
             let keeps_files =
                 previous.zip(result.as_ref().ok()).is_some_and(|(old, new)| old.files == new.receipt.files);
             let goes_on = result.as_ref().is_ok_and(|staged| staged.receipt.shape.columns == columns);
@@ -155,9 +152,8 @@ impl Workbench {
                 built.push(Some(Part { receipt: receipt.clone(), kept: kept.clone(), shared: None }));
             }
             let hidden = |error| Details::from(self.project.hide_secrets(error));
-            let pack = |staged: Staged| {
-                (Carried::new(&staged.receipt), staged.widened.into_iter().map(hidden).collect(), staged.strays)
-            };
+            let pack =
+                |staged: Staged| (Carried::new(&staged.receipt), staged.widened.into_iter().map(hidden).collect());
             outcomes.push(Some(Outcome { inputs, keeps_files, result: result.map(pack).map_err(hidden) }));
             if !goes_on {
                 break;
@@ -172,7 +168,7 @@ impl Workbench {
             return Err(Error::project(format!("{} has another definition than the submitter's", table.name))
                 .hint("give every executor the same scripts, at the same path, and the same variables"));
         }
-        let model = self.model(index, table, &order.planned)?;
+        let model = self.model(index, &order.planned, terms.now)?;
         let mut feeds = Vec::new();
         for ((input, (range, receipts)), (columns, _)) in table.inputs.iter().zip(order.feeds).zip(&order.planned) {
             let (input, parts) = (&project.tables[*input], receipts.into_iter().map(Part::stored).collect());
@@ -199,15 +195,16 @@ impl Workbench {
         })
     }
 
-    fn model(&self, index: usize, table: &Table, planned: &[(Vec<Column>, u64)]) -> Result<Option<Arc<BoundModel>>> {
+    fn model(&self, index: usize, planned: &[(Vec<Column>, u64)], now: i64) -> Result<Option<Arc<BoundModel>>> {
+        let table = &self.project.tables[index];
         let (Some(role), mut known) = (table.model(), self.planned[index].0.lock()) else { return Ok(None) };
-        // The inputs' columns are fixed for as long as one mandate holds.
+        // The inputs' columns and the clock are fixed for as long as one mandate holds.
         if known.is_none() {
             let input = |(at, (columns, rows)): (usize, &(Vec<Column>, u64))| {
                 let input = &self.project.tables[table.inputs[at]];
                 InputTable::new(at, &input.name, columns.clone(), &input.layout, &table.calendar().zone, *rows)
             };
-            *known = Some(BoundModel::new(table, role, planned.iter().enumerate().map(input).collect())?.into());
+            *known = Some(BoundModel::new(table, role, planned.iter().enumerate().map(input).collect(), now)?.into());
         }
         Ok(known.clone())
     }

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Graph, Node, State};
 use crate::project::Project;
-use crate::table::{Digest, Failures, Receipt, unique_id};
+use crate::table::{Digest, Failures, Kept, Receipt, unique_id};
 use crate::time::Span;
 
 #[derive(Debug, Serialize)]
@@ -36,6 +36,9 @@ pub struct TableReport {
     /// Taken out of a model, because they lie outside its `start` and `through`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<String>,
+    /// Built by an earlier release, and left as they are because they cannot be computed again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<String>,
     /// The rows in the built spans.
     pub rows: u64,
     /// The Delta version after the run, once there is one.
@@ -66,6 +69,8 @@ pub(crate) fn by_name<T: Serialize, S: Serializer>(tables: &[(String, T)], seria
 /// What the passes of one run have done so far, table by table.
 pub(crate) struct Ledger {
     pub run: u64,
+    /// When it began, by the real clock.
+    began: i64,
     committed: Vec<BTreeMap<Span, Committed>>,
     /// Failures, which a later pass does not try again. `None` stands for the table as a whole.
     failed: Vec<BTreeMap<Option<Span>, Error>>,
@@ -82,6 +87,8 @@ struct Committed {
     after: Option<Digest>,
     /// Whether a job ran for it, rather than its stored rows being rewritten.
     built: bool,
+    /// Whether this release took over its rows without computing them.
+    kept: bool,
 }
 
 impl Ledger {
@@ -89,12 +96,17 @@ impl Ledger {
         let tables = || project.tables.iter();
         Self {
             run: unique_id(),
+            began: chrono::Utc::now().timestamp_micros(),
             committed: tables().map(|_| BTreeMap::new()).collect(),
             failed: tables().map(|_| BTreeMap::new()).collect(),
             doubted: BTreeSet::new(),
             split: BTreeSet::new(),
             last_writing: Duration::ZERO,
         }
+    }
+
+    pub fn was_running_at(&self, instant: i64) -> bool {
+        instant > self.began && instant <= chrono::Utc::now().timestamp_micros()
     }
 
     pub fn has_built(&self, table: usize, span: Span) -> bool {
@@ -153,9 +165,12 @@ impl Ledger {
     ) {
         self.doubted.remove(&(table, span));
         let digest = |receipt: Option<&Receipt>| receipt.map(|receipt| receipt.digest);
-        let entry =
-            self.committed[table].entry(span).or_insert(Committed { before: digest(before), after: None, built });
-        (entry.after, entry.built) = (digest(after), entry.built || built);
+        let first = Committed { before: digest(before), after: None, built, kept: false };
+        let entry = self.committed[table].entry(span).or_insert(first);
+        entry.after = digest(after);
+        entry.built |= built;
+        entry.kept = after.is_some_and(|after| after.kept == Some(Kept::Upgraded))
+            && (entry.kept || before.zip(after).is_some_and(|(old, new)| old.shape.meaning != new.shape.meaning));
     }
 
     /// The report of the last pass. It also leaves the failures where `status` finds them.
@@ -178,9 +193,10 @@ impl Ledger {
 
     fn table_report(&self, index: usize, node: &Node, project: &Project) -> TableReport {
         let mut report = TableReport { version: node.stored.version(), ..TableReport::default() };
-        for (span, Committed { before, after, .. }) in &self.committed[index] {
+        for (span, Committed { before, after, kept, .. }) in &self.committed[index] {
             let list = match after {
                 None => &mut report.removed,
+                Some(_) if *kept => &mut report.kept,
                 Some(_) if before == after => &mut report.unchanged,
                 Some(digest) => {
                     report.rows += digest.rows;

@@ -3,8 +3,7 @@
 
 use super::Ledger;
 use super::intake::{self, Scope};
-use super::job::guarded;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::plan::Graph;
 use crate::table::Lake;
 

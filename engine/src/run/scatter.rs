@@ -16,9 +16,8 @@ use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use super::job::guarded;
 use super::spill::{Packed, Spill, Stash, compact, pack, packed_batch};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, guarded};
 use crate::project::Layout;
 use crate::table::instants;
 use crate::time::{HOUR, Span};

@@ -15,10 +15,10 @@ use super::Options;
 use super::checks::Checker;
 use super::conform::{convert_batch, respelling};
 use super::gather::Gathered;
-use super::job::{guarded, keepable, unstage};
+use super::job::{keepable, unstage};
 use super::load::Load;
 use super::scatter::{Fragment, Runs, extend_runs, for_each_run};
-use crate::error::Result;
+use crate::error::{Result, guarded};
 use crate::plan::Graph;
 use crate::project::{Project, Table};
 use crate::stop::Stop;
@@ -46,7 +46,7 @@ impl Graph<'_> {
 impl Split<'_> {
     /// If a span fails, so do its pieces, and the rest are tried again.
     fn merge_all(&self, gathered: &mut Gathered, gone: &BTreeSet<u32>) -> Result<Load> {
-        let checker = Checker::default();
+        let checker = Checker::new(self.options.now);
         loop {
             let owner_of: BTreeMap<u32, u32> = gathered.sound().map(|read| (read.tag, read.loaded.owner)).collect();
             let (replaced, manifest) = gathered.manifest(&self.stored.manifest, gone);

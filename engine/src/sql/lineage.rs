@@ -2,7 +2,7 @@
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, Join, JoinType, LogicalPlan, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, Join, JoinType, LogicalPlan, Operator};
 
 use super::maps::{Map, peel};
 
@@ -45,7 +45,6 @@ pub(super) fn below(plan: &LogicalPlan, column: usize) -> Below<'_> {
     let expr = |found: Option<_>| found.map_or(Below::Unknown, Below::Expr);
     match plan {
         LogicalPlan::Projection(projection) => expr(projection.expr.get(column)),
-        LogicalPlan::Distinct(Distinct::On(distinct)) => expr(distinct.select_expr.get(column)),
         LogicalPlan::Aggregate(aggregate)
             if !aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) =>
         {
@@ -58,10 +57,7 @@ pub(super) fn below(plan: &LogicalPlan, column: usize) -> Below<'_> {
                 || unnest.list_type_columns.iter().any(|(list, _)| *list == from);
             if unnested { Below::Unknown } else { Below::Column(from) }
         }
-        LogicalPlan::Filter(_)
-        | LogicalPlan::Sort(_)
-        | LogicalPlan::SubqueryAlias(_)
-        | LogicalPlan::Distinct(Distinct::All(_)) => Below::Column(column),
+        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::SubqueryAlias(_) => Below::Column(column),
         _ => Below::Unknown,
     }
 }
@@ -75,7 +71,8 @@ pub(super) fn side_of(join: &Join, column: usize) -> Option<(usize, usize)> {
         }
         JoinType::LeftSemi | JoinType::LeftAnti => Some((0, column)),
         JoinType::RightSemi | JoinType::RightAnti => Some((1, column)),
-        JoinType::LeftMark | JoinType::RightMark => None,
+        JoinType::LeftMark => (column < left).then_some((0, column)),
+        JoinType::RightMark => (column < join.right.schema().fields().len()).then_some((1, column)),
     }
 }
 
@@ -95,6 +92,15 @@ pub(super) fn equalities<'a>(join: &'a Join, also: &[&'a Expr]) -> Vec<[&'a Expr
         _ => None,
     });
     join.on.iter().map(|(left, right)| [left, right]).chain(stated).collect()
+}
+
+/// Whether a join compares its sides in some other way than by equality.
+pub(super) fn has_inequality(join: &Join, also: &[&Expr]) -> bool {
+    let uses =
+        |expr: &Expr, side: &LogicalPlan| expr.column_refs().iter().any(|column| side.schema().has_column(column));
+    let conditions = join.filter.iter().chain(also.iter().copied()).flat_map(split_conjunction);
+    let across = conditions.filter(|condition| uses(condition, &join.left) && uses(condition, &join.right));
+    join.on.len() + across.count() > equalities(join, also).len()
 }
 
 fn origins_of(plan: &LogicalPlan, expr: &Expr) -> Vec<Origin> {

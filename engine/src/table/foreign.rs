@@ -33,6 +33,7 @@ pub(super) fn adopt(store: &dyn Store, mut snapshot: Snapshot, live: Replayed) -
     let refuse = |why: &str| refusal(store, &snapshot.folder, why);
     let Some(root) = &mut snapshot.root else { return Ok(snapshot) };
     (root.version, root.seal) = (live.version, None);
+    root.checks = None;
     root.chunks.clear();
     let calendar = &root.layout.calendar;
     let mut partitions: BTreeMap<_, _> = snapshot.receipts.values().map(|r| (r.span, Default::default())).collect();

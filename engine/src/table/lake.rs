@@ -41,7 +41,7 @@ impl Lake {
     /// The rows and the columns of some files, above the types in `floor`.
     pub fn survey(table: &Table, source: &SourceRole, pieces: &[Piece], floor: &[Column]) -> Result<(Digest, Shape)> {
         let mut shape =
-            Shape { columns: floor.to_vec(), evidence: vec![Evidence::default(); floor.len()], read_as: Vec::new() };
+            Shape { columns: floor.to_vec(), evidence: vec![Evidence::default(); floor.len()], ..Shape::default() };
         let mut digest = Digest::default();
         for piece in pieces {
             let blame = |error: Error| error.at(source.connector.describe(piece));

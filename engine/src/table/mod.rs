@@ -1,5 +1,6 @@
 //! Stored tables: Parquet files, receipts and the swap. No other module knows Delta.
 
+mod accepted;
 mod checksum;
 mod delta;
 mod digest;
@@ -10,6 +11,7 @@ mod keyed;
 mod lake;
 mod log;
 mod manifest;
+mod meaning;
 mod reader;
 mod receipt;
 mod replay;
@@ -28,8 +30,9 @@ pub(crate) use lake::Lake;
 pub use log::Commit;
 pub(crate) use log::Log;
 pub(crate) use manifest::{Loaded, Manifest};
+pub(crate) use meaning::Meaning;
 pub(crate) use reader::{Batches, Feed, Part, Slice, column_named, instants, read_file};
-pub(crate) use receipt::{DataFile, InputRead, Receipt, Shape};
+pub(crate) use receipt::{DataFile, InputRead, Kept, Receipt, Shape};
 pub(crate) use restore::restore;
 pub(crate) use shared::Shared;
 pub(crate) use snapshot::{Seal, Snapshot, content_hash};

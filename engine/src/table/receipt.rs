@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Holding};
+use super::{Digest, Holding, Meaning};
 use crate::connector::Piece;
 use crate::time::Span;
 use crate::values::{Column, Evidence, Type, find_column};
@@ -40,6 +40,21 @@ pub(crate) struct Receipt {
     /// A source's span had not ended, or an export's delivery may not have.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub open: bool,
+    /// For a model whose rows may lie beyond the time of its inputs: the time of those that its job found in other spans.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub elsewhere: Option<Span>,
+    /// Why a model's rows count as up to date, although its definition may give others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Kept>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Kept {
+    /// By `accept`.
+    Accepted,
+    /// By a release in which SQL means something else, because they could not be computed again.
+    Upgraded,
 }
 
 impl Receipt {
@@ -64,6 +79,8 @@ impl Receipt {
             fetched: None,
             sent: Vec::new(),
             open: false,
+            elsewhere: None,
+            kept: None,
         }
     }
 
@@ -79,6 +96,11 @@ impl Receipt {
     /// Whether its files say where each of their rows is from.
     pub fn is_keyed(&self) -> bool {
         self.definition != Self::UNKNOWN && self.files.iter().all(|file| file.holds.is_some())
+    }
+
+    /// What its job read of a table.
+    pub fn input(&self, table: &str) -> Option<&InputRead> {
+        self.inputs.iter().find(|read| read.table.eq_ignore_ascii_case(table))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -130,9 +152,15 @@ pub(crate) struct Shape {
     /// For a source: what this partition's own values showed, for each column.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<Evidence>,
-    /// For a model: the types of the input columns that its query used, named `table.column`.
+    /// For a model: its inputs' columns in order, named `table.column`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub read_as: Vec<Column>,
+    /// For a model: what its definition meant.
+    #[serde(default, skip_serializing_if = "Meaning::is_first")]
+    pub meaning: Meaning,
+    /// For a model: the reading of the run's clock that its query used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock: Option<i64>,
 }
 
 impl Shape {
@@ -161,12 +189,5 @@ impl Shape {
             let as_stored = || Evidence { respelled: true, ..Evidence::of(self.columns[at].ty.clone()) };
             self.evidence.get(at).cloned().unwrap_or_else(as_stored)
         })
-    }
-
-    /// The first input column that `other` reads as another type.
-    pub fn read_differently<'a>(&self, other: &'a Self) -> Option<&'a Column> {
-        let differs =
-            |now: &&Column| find_column(&self.read_as, &now.name).is_some_and(|then| self.read_as[then].ty != now.ty);
-        (self.read_as != other.read_as).then(|| other.read_as.iter().find(differs))?
     }
 }

@@ -65,6 +65,9 @@ pub(crate) struct Root {
     /// The latest version of each input that any of its spans was built from.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, u64>,
+    /// The hash of the checks that all of its spans are known to meet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<u64>,
 }
 
 /// What the last `vacuum` was free to delete.
@@ -81,6 +84,9 @@ pub(super) struct Swept {
 pub(crate) struct Seal {
     pub extent: Span,
     pub hash: u64,
+    /// If the model uses the run's clock: the time during which that reads as it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub during: Option<Span>,
 }
 
 /// Changes when any span's rows do.

@@ -27,6 +27,10 @@ pub(crate) struct Swap {
     pub columns: Vec<Column>,
     pub origin: u64,
     pub seal: Option<Seal>,
+    /// The hash of the checks that the changes have met.
+    pub checks: Option<u64>,
+    /// Whether the other spans have been held against them too.
+    pub is_all_checked: bool,
     /// The version of each input that the changes were built from.
     pub inputs: BTreeMap<String, u64>,
     /// A new manifest. An empty one takes the table's away.
@@ -56,21 +60,30 @@ impl Swap {
             columns,
             origin: table.origin(),
             seal: None,
+            checks: table.checks_hash(),
+            is_all_checked: false,
             inputs: BTreeMap::new(),
             manifest: None,
             changes,
         }
     }
 
+    /// Changes no rows, and records that all of them meet the table's checks.
+    pub fn checked(table: &Table, root: &Root) -> Self {
+        Self { checks: table.checks_hash(), ..Self::like("check", root) }
+    }
+
     /// Gives a table all that `root` says of it, other than its receipts.
     pub(super) fn like(operation: &'static str, root: &Root) -> Self {
-        let Root { layout, columns, origin, seal, .. } = root.clone();
+        let Root { layout, columns, origin, seal, checks, .. } = root.clone();
         Self {
             operation,
             layout,
             columns,
             origin,
             seal,
+            checks,
+            is_all_checked: true,
             inputs: BTreeMap::new(),
             manifest: None,
             changes: BTreeMap::new(),
@@ -100,6 +113,7 @@ impl Swap {
                 untouched || !outcome.lost.insert(*start)
             });
             (outcome.overtaken, self.seal) = (true, None);
+            self.is_all_checked = false;
             *snapshot = newer;
             if self.changes.is_empty() {
                 return Ok(outcome);
@@ -134,6 +148,7 @@ impl Swap {
             chunks: old.filter(|old| old.layout == self.layout).map(|old| old.chunks.clone()).unwrap_or_default(),
             swept: old.and_then(|old| old.swept),
             inputs: old.map(|old| old.inputs.clone()).unwrap_or_default(),
+            checks: self.checks.filter(|_| self.is_all_checked || old.is_none_or(|old| old.checks == self.checks)),
         };
         for (input, version) in &self.inputs {
             root.inputs.entry(input.clone()).and_modify(|known| *known = *version.max(known)).or_insert(*version);

@@ -7,6 +7,7 @@ mod draw;
 mod incremental;
 mod keyed;
 mod memory;
+mod panics;
 mod simulation;
 mod store;
 mod tasks;

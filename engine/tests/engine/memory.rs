@@ -24,6 +24,8 @@ pub struct Feed {
     pub broken: BTreeSet<i64>,
     /// Raised to make the files look new although their rows are the same.
     pub touched: BTreeMap<i64, u32>,
+    /// Spans that end after this have a fourth column, `x`.
+    pub wide_after: Option<i64>,
     /// For a source with `pieces`: their rows, by the day that names them.
     pub pieces: BTreeMap<i64, Vec<Row>>,
     /// Called once, after the next fetch has taken its rows.
@@ -35,9 +37,13 @@ impl Feed {
         self.rows.iter().filter(|row| span.contains(row[0])).copied().collect()
     }
 
+    fn is_wide(&self, span: Span) -> bool {
+        self.wide_after.is_some_and(|after| span.end > after)
+    }
+
     pub fn version(&self, span: Span) -> String {
         let (broken, touched) = (self.broken.range(span.start..span.end), self.touched.range(span.start..span.end));
-        format!("{:?}{:?}{:?}", self.within(span), broken.collect::<Vec<_>>(), touched.collect::<Vec<_>>())
+        format!("{:?}", (self.within(span), Vec::from_iter(broken), Vec::from_iter(touched), self.is_wide(span)))
     }
 }
 
@@ -58,16 +64,19 @@ impl World {
     }
 
     pub fn project(&self, file: &str) -> Project {
+        self.project_with(file, Connectors::default())
+    }
+
+    pub fn project_with(&self, file: &str, connectors: Connectors) -> Project {
         let (world, destination) = (self.clone(), self.clone());
-        let connectors =
-            Connectors::default().source("memory", &["feed", "loose", "pieces"], move |settings, context| {
-                let (feed, calendar) = (settings.require("feed")?.text()?, context.calendar.clone());
-                let source = MemorySource { world: world.clone(), feed, calendar };
-                if settings.get("pieces").is_some() {
-                    return Ok(Arc::new(DatedSource(source, settings.get("loose").is_some())));
-                }
-                Ok(if settings.get("loose").is_some() { Arc::new(LooseSource(source)) } else { Arc::new(source) })
-            });
+        let connectors = connectors.source("memory", &["feed", "loose", "pieces"], move |settings, context| {
+            let (feed, calendar) = (settings.require("feed")?.text()?, context.calendar.clone());
+            let source = MemorySource { world: world.clone(), feed, calendar };
+            if settings.get("pieces").is_some() {
+                return Ok(Arc::new(DatedSource(source, settings.get("loose").is_some())));
+            }
+            Ok(if settings.get("loose").is_some() { Arc::new(LooseSource(source)) } else { Arc::new(source) })
+        });
         let connectors =
             connectors.sink("memory", &[], move |_, _| Ok(Sink::Spans(Arc::new(MemorySink(destination.clone())))));
         let project = Project::parse(file, "/nowhere", &connectors, Arc::new(|_| None));
@@ -121,8 +130,9 @@ impl Source for MemorySource {
         let (rows, broken, hook) = self.world.edit(&self.feed, |feed| {
             (feed.within(span), feed.broken.range(span.start..span.end).next().is_some(), feed.after_fetch.take())
         });
+        let is_wide = self.world.edit(&self.feed, |feed| feed.is_wide(span));
         hook.into_iter().for_each(|hook| hook());
-        if broken { Err(Error::data("the feed is broken")) } else { Ok(Box::new(Rows(rows))) }
+        if broken { Err(Error::data("the feed is broken")) } else { Ok(Box::new(Rows(rows, is_wide))) }
     }
 
     fn origin(&self) -> String {
@@ -130,14 +140,18 @@ impl Source for MemorySource {
     }
 }
 
-struct Rows(Vec<Row>);
+/// Some rows, and whether they have the column `x`.
+struct Rows(Vec<Row>, bool);
 
 impl Input for Rows {
     fn read(&self, intake: &mut dyn Intake) -> Result<()> {
         let values = |column: usize| self.0.iter().map(move |row| row[column]);
         let integers = |column| Arc::new(Int64Array::from_iter_values(values(column))) as ArrayRef;
         let times = Arc::new(TimestampMicrosecondArray::from_iter_values(values(0)).with_timezone("UTC")) as ArrayRef;
-        let batch = RecordBatch::try_from_iter([("t", times), ("k", integers(1)), ("v", integers(2))])?;
+        let extra = self.1.then(|| ("x", integers(1)));
+        let batch = RecordBatch::try_from_iter(
+            [("t", times), ("k", integers(1)), ("v", integers(2))].into_iter().chain(extra),
+        )?;
         intake.typed(&batch, &|row| format!("row {row}")).map(drop)
     }
 }
@@ -165,7 +179,7 @@ impl Source for LooseSource {
 
     fn fetch(&self, _: Span, pieces: &[Piece]) -> Result<Box<dyn Input>> {
         let rows = self.0.world.edit(&self.0.feed, |feed| feed.rows.clone());
-        Ok(Box::new(Rows(rows.into_iter().filter(|row| row[1].to_string() == pieces[0].id).collect())))
+        Ok(Box::new(Rows(rows.into_iter().filter(|row| row[1].to_string() == pieces[0].id).collect(), false)))
     }
 
     fn origin(&self) -> String {
@@ -205,7 +219,7 @@ impl Source for DatedSource {
     fn fetch(&self, _: Span, pieces: &[Piece]) -> Result<Box<dyn Input>> {
         let rows =
             |feed: &mut Feed| pieces.iter().flat_map(|piece| feed.pieces[&piece.id.parse().unwrap()].clone()).collect();
-        Ok(Box::new(Rows(self.0.world.edit(&self.0.feed, rows))))
+        Ok(Box::new(Rows(self.0.world.edit(&self.0.feed, rows), false)))
     }
 
     fn origin(&self) -> String {

@@ -51,7 +51,7 @@ impl Graph<'_> {
     /// The spans of a load that fail the table's checks. If there are any, its files are deleted.
     fn check(&self, index: usize, load: &Load) -> BTreeMap<Span, Error> {
         let (project, table) = (self.project, self.nodes[index].table);
-        let (checker, share) = (Checker::default(), self.options.share());
+        let (checker, share) = (Checker::new(self.options.now), self.options.share());
         let check = |receipt: &Arc<Receipt>| {
             let error = checker.check(project, table, Part::stored(receipt.clone()), share).err()?;
             Some((receipt.span, error.about(format_args!("span {}", table.key(receipt.span)))))

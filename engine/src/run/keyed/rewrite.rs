@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use super::arrivals::Arrival;
 use super::resolve::integer_key;
 use super::upsert::{Stored, Upsert, hidden};
-use crate::error::Result;
-use crate::run::job::{guarded, keepable};
+use crate::error::{Result, guarded};
+use crate::run::job::keepable;
 use crate::table::{DataFile, PartitionWriter, Shape, discard, hidden_columns};
 use crate::time::Span;
 

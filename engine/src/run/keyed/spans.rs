@@ -32,7 +32,7 @@ pub(super) fn start_of(origin: i64) -> i64 {
 
 fn with_evidence(columns: &[Column], evidence: impl Fn(&str) -> Evidence) -> Arc<Shape> {
     let evidence = columns.iter().map(|column| evidence(&column.name)).collect();
-    Arc::new(Shape { columns: columns.to_vec(), evidence, read_as: Vec::new() })
+    Arc::new(Shape { columns: columns.to_vec(), evidence, ..Shape::default() })
 }
 
 impl Graph<'_> {

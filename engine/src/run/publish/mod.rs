@@ -16,10 +16,9 @@ use difference::{Differ, Difference};
 use rayon::prelude::*;
 
 use super::Pass;
-use super::job::guarded;
 use crate::connector::Piece;
 use crate::destination::{Batches, Change, Destination, Outline, Receiver};
-use crate::error::{Error, ErrorKind, Result, nearest, quote};
+use crate::error::{Error, ErrorKind, Result, guarded, nearest, quote};
 use crate::plan::{Graph, State};
 use crate::project::{ExportRole, Project, Table};
 use crate::stop::Stop;

@@ -19,9 +19,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use rayon::Scope;
 
 use super::checks::Checker;
-use super::job::{Job, Staged, guarded};
+use super::job::{Job, Staged};
 use super::{Event, Pass};
-use crate::error::Result;
+use crate::error::{Result, guarded};
 use crate::plan::{SlotId, State};
 use crate::project::Table;
 
@@ -75,7 +75,7 @@ impl Pass<'_> {
     /// Returns whether it paused, because a source has to be conformed before it can be committed.
     pub(super) fn run_jobs(&mut self, takes_part: impl Fn(&Table) -> bool) -> bool {
         let (pool, options) = (self.pool, self.graph.options);
-        let checkers = self.graph.nodes.iter().map(|_| Checker::default()).collect();
+        let checkers = self.graph.nodes.iter().map(|_| Checker::new(options.now)).collect();
         let board = Board::new(self, takes_part);
         let fetchers: Vec<usize> = (0..board.to_fetch.len())
             .flat_map(|node| vec![node; board.concurrency(node).min(board.to_fetch[node].0.len())])

@@ -1,5 +1,8 @@
 //! Another program as a step: the `run` of a source or a model.
 
+mod code;
+
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
@@ -17,7 +20,6 @@ use crate::time::{Calendar, Period, Span, Template, Zone};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 const ERROR_TAIL_BYTES: u64 = 2000;
-const LONGEST_SCRIPT: u64 = 1 << 20;
 
 pub struct Program {
     arguments: Vec<Template>,
@@ -25,8 +27,16 @@ pub struct Program {
     pub written: Vec<String>,
     dir: PathBuf,
     timeout: Duration,
-    /// The text that a fingerprint was made of.
-    pinned: Option<String>,
+    /// The code that a fingerprint was made of, by path.
+    pinned: BTreeMap<PathBuf, String>,
+}
+
+/// What a program's rows depend on, beside its input and its arguments as written.
+pub(crate) struct Pinned {
+    /// The text of the first argument that names a text file in the project.
+    pub script: Option<String>,
+    /// The texts of its other files, and the arguments that hold a `${NAME}`, filled in.
+    pub rest: Vec<String>,
 }
 
 impl Program {
@@ -49,24 +59,24 @@ impl Program {
             written: run.items().iter().map(|item| Ok(item.written()?.into())).collect::<Result<_>>()?,
             dir: dir.into(),
             timeout: settings.read("timeout", |timeout| timeout.parse(duration))?.unwrap_or(DEFAULT_TIMEOUT),
-            pinned: None,
+            pinned: BTreeMap::new(),
         })
     }
 
-    /// The text of the first argument that names a text file in the project.
-    fn script(&self) -> Option<String> {
-        let path =
-            |argument: &Template| self.dir.join(argument.render(Span::new(0, 1), &Zone::utc(), String::push_str));
-        let is_small =
-            |path: &PathBuf| path.metadata().is_ok_and(|about| about.is_file() && about.len() <= LONGEST_SCRIPT);
-        let paths = self.arguments.iter().map(path).filter(|path| path.starts_with(&self.dir));
-        paths.filter(is_small).find_map(|path| std::fs::read_to_string(path).ok())
-    }
-
-    /// Returns the script. From now on, a run fails if that has changed.
-    pub(crate) fn pin_script(&mut self) -> Option<String> {
-        self.pinned = self.script();
-        self.pinned.clone()
+    /// From now on, a run fails if the script or one of its modules has changed.
+    pub(crate) fn pin(&mut self) -> Pinned {
+        let render = |argument: &Template| argument.render(Span::new(0, 1), &Zone::utc(), String::push_str);
+        let arguments: Vec<String> = self.arguments.iter().map(render).collect();
+        let paths = arguments.iter().map(|argument| self.dir.join(argument)).filter(|path| path.starts_with(&self.dir));
+        let named: Vec<(PathBuf, String)> = paths.filter_map(|path| Some((path.clone(), code::read(&path)?))).collect();
+        let modules = code::modules(&self.dir, &arguments, &named);
+        let filled = arguments.iter().zip(&self.written).filter(|(_, written)| written.contains("${"));
+        let texts = named.iter().skip(1).map(|(_, text)| text).chain(modules.values());
+        let rest = filled.map(|(argument, _)| argument).chain(texts).cloned().collect();
+        let script = named.first().map(|(_, text)| text.clone());
+        // The other arguments may name files that the program writes.
+        self.pinned = named.into_iter().take(1).chain(modules).collect();
+        Pinned { script, rest }
     }
 
     /// Runs it for a span, and returns its standard output.
@@ -105,7 +115,7 @@ impl Program {
         let late =
             || Error::data(format!("{shown} did not end within {:?}{}", self.timeout, tail())).hint("raise `timeout`");
         let mut output = output.ok_or_else(late)?.map_err(cannot_spill)?;
-        if self.pinned.is_some() && self.script() != self.pinned {
+        if self.pinned.iter().any(|(path, text)| code::read(path).as_ref() != Some(text)) {
             return Err(Error::data("its script was edited during the run").hint("run again"));
         }
         output.rewind().map(|()| output).map_err(cannot_spill)
