@@ -25,6 +25,60 @@ pub enum Shape {
     All,
     Whole,
     Running,
+    Star,
+    Positional,
+    Natural,
+    Spine,
+    Clock,
+}
+
+/// How a table presents the columns `t`, `k` and `v`, and perhaps one more.
+#[derive(Clone, Debug)]
+pub struct Columns {
+    /// Those after `t`, in order.
+    names: Vec<&'static str>,
+    type_of_v: &'static str,
+    /// The expression of the extra column.
+    extra: &'static str,
+}
+
+impl Default for Columns {
+    fn default() -> Self {
+        Self { names: vec!["k", "v"], type_of_v: "bigint", extra: "k" }
+    }
+}
+
+impl Columns {
+    /// Reorders, retypes, adds, renames or drops one.
+    pub fn change(&mut self, random: &mut Rng) {
+        let extra = self.names.iter().position(|name| !["k", "v"].contains(name));
+        match (random.u8(..5), extra) {
+            (0 | 1, _) => self.names.rotate_left(1),
+            (2, _) => self.type_of_v = ["int", "bigint", "double", "decimal(18,2)"][random.usize(..4)],
+            (_, None) => {
+                self.names.insert(random.usize(..=2), "x");
+                // A column of NULLs changes no digest.
+                self.extra = ["k", "CAST(NULL AS bigint)"][random.usize(..2)];
+            }
+            (3, Some(at)) => self.names[at] = if self.names[at] == "x" { "y" } else { "x" },
+            (_, Some(at)) => drop(self.names.remove(at)),
+        }
+    }
+
+    fn select(&self, from: &str) -> String {
+        let item = |name: &&str| match *name {
+            "k" => "k".into(),
+            "v" => format!("CAST(v AS {}) AS v", self.type_of_v),
+            extra => format!("{} AS {extra}", self.extra),
+        };
+        format!("SELECT t, {} FROM ({from})", self.names.iter().map(item).collect::<Vec<_>>().join(", "))
+    }
+
+    /// A source's keys for the type of `v`, and for whether its feed's `x` is taken.
+    fn keys(&self) -> String {
+        let exclude = if self.names.contains(&"y") { "['x']" } else { "[]" };
+        format!("columns = {{ v = '{}' }}\nexclude = {exclude}", self.type_of_v)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +91,7 @@ pub struct Table {
     pub unit: Every,
     /// A number in the SQL, which edits change.
     pub constant: i64,
+    pub columns: Columns,
 }
 
 fn name_of(every: Every) -> String {
@@ -65,6 +120,7 @@ pub fn tables(random: &mut Rng) -> Vec<Table> {
         inputs: [0; 2],
         unit: Day,
         constant: 0,
+        columns: Columns::default(),
     };
     let mut tables = vec![
         source("a", calendar(random, &home, &[Hour, Day, Day, Day, Day])),
@@ -87,17 +143,27 @@ pub fn tables(random: &mut Rng) -> Vec<Table> {
             All,
             Whole,
             Running,
-        ][random.usize(..13)];
+            Star,
+            Star,
+            Positional,
+            Positional,
+            Natural,
+            Spine,
+            Clock,
+        ][random.usize(..20)];
         let takes_dates = matches!(shape, Group | Whole);
         let mut pick = |wanted: &dyn Fn(&Table) -> bool| {
             let choices: Vec<_> = (0..tables.len()).filter(|at| wanted(&tables[*at])).collect();
             choices[random.usize(..choices.len()).max(random.usize(..choices.len()))]
         };
         let partitioned = |table: &Table| !table.calendar.is_whole() && (takes_dates || table.shape != GroupByDate);
-        let inputs = [
-            pick(&partitioned),
-            if shape == Dimension { pick(&|table| table.calendar.is_whole()) } else { pick(&partitioned) },
-        ];
+        let first = pick(&partitioned);
+        let second = match shape {
+            Dimension | Natural => pick(&|table| table.calendar.is_whole()),
+            Spine => pick(&|table| table.name == "dim"),
+            _ => pick(&partitioned),
+        };
+        let inputs = [first, second];
         let calendar = calendar(
             random,
             &home,
@@ -111,6 +177,7 @@ pub fn tables(random: &mut Rng) -> Vec<Table> {
             inputs,
             unit: units[random.usize(..units.len())],
             constant: random.i64(2..6),
+            columns: Columns::default(),
         });
     }
     tables
@@ -120,12 +187,19 @@ impl Table {
     pub fn inputs(&self) -> &[usize] {
         match self.shape {
             Shape::Source => &[],
-            Shape::Union | Shape::LeftJoin | Shape::FullJoin | Shape::Dimension => &self.inputs,
+            Shape::Union | Shape::LeftJoin | Shape::FullJoin | Shape::Dimension | Shape::Natural | Shape::Spine => {
+                &self.inputs
+            }
             _ => &self.inputs[..1],
         }
     }
 
     pub fn sql(&self, tables: &[Table]) -> String {
+        let query = self.query(tables);
+        if matches!(self.shape, Shape::Star | Shape::Running) { query } else { self.columns.select(&query) }
+    }
+
+    fn query(&self, tables: &[Table]) -> String {
         let ([a, b], n, me) = (self.inputs.map(|input| &tables[input].name), self.constant, &self.name);
         let cut = format!("date_trunc('{}', t)", name_of(self.unit));
         let grouped = |from: &str| format!("(SELECT {cut} AS t, count(*) AS v FROM {from} GROUP BY 1)");
@@ -133,7 +207,7 @@ impl Table {
             Shape::Source => String::new(),
             Shape::Filter => format!("SELECT t, k, v FROM {a} WHERE v % {n} <> 0"),
             Shape::Group => {
-                format!("SELECT CAST({cut} AS timestamp) AS t, k, sum(v) / {n} AS v FROM {a} GROUP BY 1, 2")
+                format!("SELECT CAST({cut} AS timestamptz) AS t, k, sum(v) - {n} AS v FROM {a} GROUP BY 1, 2")
             }
             Shape::GroupByDate => format!("SELECT CAST(t AS date) AS t, k, max(v) + {n} AS v FROM {a} GROUP BY 1, 2"),
             Shape::Window => format!(
@@ -153,14 +227,38 @@ impl Table {
             Shape::Shift => format!("SELECT t + INTERVAL '{} hours' AS t, k, v FROM {a}", self.shift() / HOUR),
             Shape::Dimension => format!("SELECT x.t, x.k, x.v + d.v * {n} AS v FROM {a} x JOIN {b} d ON x.k = d.k"),
             Shape::Rolling => {
-                format!("SELECT t, k, {n} + sum(v) OVER (ORDER BY t RANGE INTERVAL '30 hours' PRECEDING) AS v FROM {a}")
+                format!("SELECT t, k, {n} + sum(v) OVER (ORDER BY t {}) AS v FROM {a}", self.frame().0)
             }
             Shape::All => format!("SELECT t, k, v + {n} * (SELECT count(*) FROM {a}) AS v FROM {a}"),
-            Shape::Whole => format!("SELECT count(*) AS t, k, sum(v) / {n} AS v FROM {a} GROUP BY k"),
+            Shape::Whole => format!("SELECT count(*) AS t, k, sum(v) - {n} AS v FROM {a} GROUP BY k"),
+            Shape::Star => format!("SELECT * FROM {a} WHERE k <> {n} - 2"),
+            Shape::Positional => {
+                format!("SELECT t, coalesce(p, -1) AS k, coalesce(q, -1) + {n} AS v FROM {a} AS own (t, p, q)")
+            }
+            Shape::Natural => format!("SELECT t, k, v + {n} AS v FROM {a} NATURAL JOIN (SELECT k, 1 AS x FROM {b})"),
+            Shape::Spine => format!(
+                "SELECT x.t, x.k, coalesce(y.v, -{n}) AS v FROM (SELECT t - INTERVAL '50 hours' AS t, k FROM {b} \
+                 UNION ALL SELECT t + INTERVAL '50 hours', k FROM {b}) x LEFT JOIN {} y ON {} = y.t",
+                grouped(a),
+                cut.replace(", t)", ", x.t)")
+            ),
+            Shape::Clock => format!("SELECT t, k, v + {n} * (current_date - DATE '2024-01-01') AS v FROM {a}"),
             Shape::Running => format!(
-                "SELECT CAST({{{{ ts }}}} AS timestamp) AS t, {n} AS k, \
+                "SELECT CAST({{{{ ts }}}} AS timestamptz) AS t, {n} AS k, \
                  (SELECT count(*) FROM {a}) + coalesce((SELECT v FROM {me} ORDER BY t DESC LIMIT 1), 0) AS v"
             ),
+        }
+    }
+
+    /// A window's frame, and bounds on how far back and ahead it reaches.
+    fn frame(&self) -> (&'static str, i64, i64) {
+        match self.unit {
+            Every::Hour => ("RANGE INTERVAL '30 hours' PRECEDING", 30 * HOUR, 0),
+            Every::Day => {
+                ("RANGE BETWEEN INTERVAL '1 day' PRECEDING AND INTERVAL '5 hours' FOLLOWING", 28 * HOUR, 5 * HOUR)
+            }
+            Every::Week => ("DESC RANGE INTERVAL '7 hours' PRECEDING", 0, 7 * HOUR),
+            _ => ("RANGE INTERVAL '1 month' PRECEDING", 33 * DAY, 0),
         }
     }
 
@@ -179,10 +277,10 @@ impl Table {
             ));
         }
         keys.push(match self.shape {
-            Shape::Source if calendar.is_whole() => String::new(),
-            Shape::Source => format!("start = '{}'\nthrough = '{}'", calendar.zone.show(history.start), calendar.zone.show(history.end - 1)),
+            Shape::Source if calendar.is_whole() => self.columns.keys(),
+            Shape::Source => format!("{}\nstart = '{}'\nthrough = '{}'", self.columns.keys(), calendar.zone.show(history.start), calendar.zone.show(history.end - 1)),
             Shape::Filter => "checks = { rows = ['v <> 13'] }".into(),
-            Shape::Rolling => format!("reads = {{ {input} = {{ before = '30 hours' }} }}"),
+            Shape::Rolling if self.unit == Every::Hour => format!("reads = {{ {input} = {{ before = '30 hours' }} }}"),
             Shape::All => "reads = 'all'".into(),
             Shape::Running => format!("reads = {{ {input} = 'same', {name} = 'all' }}\ncolumns = {{ t = 'timestamp', k = 'bigint', v = 'bigint' }}"),
             _ => String::new(),
@@ -201,10 +299,10 @@ impl Table {
         };
         let range = match self.shape {
             Shape::All | Shape::Whole => return Span::ALL,
-            Shape::Group | Shape::Window | Shape::LeftJoin | Shape::FullJoin => cut(self.unit, span),
+            Shape::Group | Shape::Window | Shape::LeftJoin | Shape::FullJoin | Shape::Spine => cut(self.unit, span),
             Shape::GroupByDate => cut(Every::Day, Span::new(span.start - self.calendar.offset % DAY, span.end)),
             Shape::Shift => Span::new(span.start - self.shift(), span.end - self.shift()),
-            Shape::Rolling => Span::new(span.start - 30 * HOUR, span.end),
+            Shape::Rolling => Span::new(span.start - self.frame().1, span.end + self.frame().2),
             _ => span,
         };
         // A date stands for another day in each zone.

@@ -7,6 +7,7 @@ mod draw;
 mod incremental;
 mod keyed;
 mod memory;
+mod oracle;
 mod panics;
 mod simulation;
 mod store;
