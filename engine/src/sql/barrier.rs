@@ -13,6 +13,9 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::joins::SortMergeJoinExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, replace_children_if_necessary,
 };
@@ -52,15 +55,16 @@ impl PhysicalOptimizerRule for AddBarriers {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let is_window = |node: &Plan| node.name().contains("Window");
         let add = |node: Plan| {
-            let uses_order =
-                is_window(&node) || ["SortExec", "AggregateExec", "SortMergeJoinExec"].contains(&node.name());
+            let uses_order = is_window(&node)
+                || node.is::<SortExec>()
+                || node.is::<AggregateExec>()
+                || node.is::<SortMergeJoinExec>();
             if !uses_order {
                 return Ok(Transformed::no(node));
             }
             // The two steps of a grouping are one operator, and the windows of one query may share a sort.
             let is_same = |child: &Plan| {
-                child.name() == "AggregateExec" && node.name() == "AggregateExec"
-                    || is_window(child) && is_window(&node)
+                (child.is::<AggregateExec>() && node.is::<AggregateExec>()) || (is_window(child) && is_window(&node))
             };
             let guarded = |child: &Plan| {
                 if is_same(child) || child.name() == "Scan" { child.clone() } else { Barrier::over(child.clone()) }

@@ -1,4 +1,4 @@
-//! Quicker forms of the commonest conditions in a filter.
+//! The forms in which a filter's conditions run.
 
 use std::sync::Arc;
 
@@ -9,10 +9,14 @@ use arrow::compute::and_kleene;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, Filter, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    BinaryExpr, Case, ColumnarValue, Expr, Filter, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility, lit,
 };
+
+use super::keys::COMPARABLE;
+use super::maps::Mapped;
 
 /// Beyond this many, DataFusion's hashed list is the quicker.
 const MOST_TEXTS: usize = 8;
@@ -21,11 +25,26 @@ pub(super) fn quicken(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewrite = |expr: Expr| Ok(quicker(&expr).map_or(Transformed::no(expr), Transformed::yes));
     plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Filter(Filter { predicate, input, .. }) => {
-            Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(predicate.transform_up(rewrite)?.data, input)?)))
+            let predicate = guarded(predicate).transform_up(rewrite)?.data;
+            Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(predicate, input)?)))
         }
         other => Ok(Transformed::no(other)),
     })
     .data()
+}
+
+/// Tests each term that can fail only on the rows that the terms before it leave, as in `x <> 0 AND 1 // x > 0`.
+fn guarded(predicate: Expr) -> Expr {
+    let is_call = |expr: &Expr| match expr {
+        Expr::ScalarFunction(call) => Ok(!call.func.inner().is::<Mapped>() && call.name() != COMPARABLE),
+        _ => Ok(false),
+    };
+    let terms = split_conjunction(&predicate).into_iter().cloned();
+    let (fallible, safe): (Vec<_>, Vec<_>) = terms.partition(|term| term.exists(is_call).unwrap_or(true));
+    let mut terms: Vec<_> = conjunction(safe).into_iter().chain(fallible).collect();
+    let Some(last) = terms.pop().filter(|_| !terms.is_empty()) else { return predicate };
+    let arms = terms.into_iter().map(|term| (Box::new(term.is_not_true()), Box::new(lit(false)))).collect();
+    Expr::Case(Case::new(None, arms, Some(Box::new(last))))
 }
 
 fn quicker(expr: &Expr) -> Option<Expr> {

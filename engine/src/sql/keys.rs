@@ -13,18 +13,18 @@ use super::library::{Context, Library};
 use super::typed::Typed;
 use crate::error::{Error, Result};
 
-const NAME: &str = "comparable";
+pub(super) const COMPARABLE: &str = "comparable";
 
 pub(super) fn register(library: &mut Library) {
-    library.private(NAME, |call| canonical_array(&call.array(0)?));
+    library.private(COMPARABLE, |call| canonical_array(&call.array(0)?));
 }
 
 pub(super) fn comparable(value: Typed, context: &Context) -> Result<Typed> {
-    if !has_equal_forms(&value.ty) || matches!(&value.expr, Expr::ScalarFunction(call) if call.name() == NAME) {
+    if !has_equal_forms(&value.ty) || matches!(&value.expr, Expr::ScalarFunction(call) if call.name() == COMPARABLE) {
         return Ok(value);
     }
     let ty = value.ty.clone();
-    context.private(NAME, vec![value], ty)
+    context.private(COMPARABLE, vec![value], ty)
 }
 
 /// What to sort by for one item of an ORDER BY.

@@ -45,7 +45,7 @@ impl Eq for Lambda {}
 
 impl Hash for Lambda {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.body.hash(state);
+        (self.is_filter, &self.body, &self.schema).hash(state);
     }
 }
 

@@ -5,12 +5,14 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{ExplainOption, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
+use datafusion::logical_expr::{
+    ExplainOption, LogicalPlan, LogicalPlanBuilder, PlanType, ScalarUDF, ToStringifiedPlan,
+};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{DescribeAlias, Statement};
 use parking_lot::Mutex;
 
-use super::bind::{Runner, bind};
+use super::bind::{Purpose, bind};
 use super::library::Context;
 use super::optimise::{optimise, physical_rules};
 use super::{InputTable, Parsed, Query, aggregates, types};
@@ -37,36 +39,49 @@ impl Session {
         Ok(Arc::new(Self { state, inputs, zone: zone.clone(), now }))
     }
 
+    /// For any partitions. A time without a zone in the result is taken as a wall time in the session's.
     pub fn plan(self: &Arc<Self>, parsed: Parsed) -> Result<Arc<Query>> {
-        guarded(|| self.statement(&parsed.statement, None))
+        guarded(|| self.statement(&parsed.statement, Purpose::Storing))
     }
 
     /// For one set of partitions, on whose rows the result's columns may then depend.
     pub(super) fn plan_over(self: &Arc<Self>, parsed: Parsed, feeds: &[Feed], share: Share) -> Result<Arc<Query>> {
         let run = |plan| self.query(plan, Vec::new(), None)?.run(feeds.to_vec(), share)?.collect();
-        guarded(|| self.statement(&parsed.statement, Some(&run)))
+        guarded(|| self.statement(&parsed.statement, Purpose::Showing(&run)))
     }
 
-    fn statement(self: &Arc<Self>, statement: &Statement, runner: Option<Runner>) -> Result<Arc<Query>> {
+    fn statement(self: &Arc<Self>, statement: &Statement, purpose: Purpose) -> Result<Arc<Query>> {
         match statement {
             Statement::Query(query) => {
                 let context = Context::new(&self.state, &self.zone, self.now);
-                let (plan, names) = bind(query, &self.inputs, runner, &context)?;
+                let (plan, names) = bind(query, &self.inputs, purpose, &context)?;
                 self.query(plan, names, context.clock())
             }
             Statement::ExplainTable { table_name, .. } => {
                 let all = Parsed::new(&format!("FROM {table_name}"))?;
-                self.describe(&*self.statement(&all.statement, runner)?)
+                self.describe(&*self.statement(&all.statement, purpose)?)
             }
             Statement::Explain { describe_alias: DescribeAlias::Explain, analyze, verbose, statement, .. } => {
-                let explained = self.statement(statement, runner)?;
+                let explained = self.statement(statement, purpose)?;
                 let options = ExplainOption::default().with_analyze(*analyze).with_verbose(*verbose);
-                let plan =
-                    LogicalPlanBuilder::new(explained.analysed.clone()).explain_option_format(options)?.build()?;
+                let optimised = explained.optimised.clone();
+                let mut plan = LogicalPlanBuilder::new(optimised.clone()).explain_option_format(options)?.build()?;
+                if let LogicalPlan::Explain(explain) = &mut plan {
+                    explain.stringified_plans.push(optimised.to_stringified(PlanType::FinalLogicalPlan));
+                    explain.logical_optimization_succeeded = true;
+                }
                 let names = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
-                self.query(plan, names, None)
+                let session = self.clone();
+                Ok(Arc::new(Query {
+                    session,
+                    analysed: plan.clone(),
+                    optimised: plan,
+                    names,
+                    clock: None,
+                    spare: None,
+                }))
             }
-            Statement::Explain { statement, .. } => self.describe(&*self.statement(statement, runner)?),
+            Statement::Explain { statement, .. } => self.describe(&*self.statement(statement, purpose)?),
             _ => Err(Error::data("only queries are allowed: tables change through `run` and `rebuild`")),
         }
     }

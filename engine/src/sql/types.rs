@@ -79,6 +79,18 @@ pub(super) fn canonical(ty: &DataType, zone: &Zone) -> DataType {
     }
 }
 
+/// The same type with `timestamptz` for each `timestamp`.
+pub(super) fn with_instants(ty: &DataType, zone: &Zone) -> DataType {
+    match ty {
+        DataType::Timestamp(..) => timestamptz(zone),
+        DataType::List(item) => list_of(with_instants(item.data_type(), zone)),
+        DataType::Struct(members) => {
+            struct_of(members.iter().map(|member| (member.name().clone(), with_instants(member.data_type(), zone))))
+        }
+        other => other.clone(),
+    }
+}
+
 /// With so many digits before and after the point, as far as 38 allow. Those after it come first.
 pub(super) fn decimal(whole: i16, scale: i16) -> DataType {
     let scale = scale.clamp(0, MAX_DIGITS.into());

@@ -122,7 +122,10 @@ impl Relation {
         let mut names = alias.columns.iter();
         for column in &mut self.columns {
             column.table = Some(alias.name.value.clone());
-            if column.visibility == Visibility::Everywhere
+            if column.visibility == Visibility::Key {
+                column.visibility = Visibility::Everywhere;
+            }
+            if column.is_shown()
                 && let Some(name) = names.next()
             {
                 column.name = name.name.value.clone();

@@ -7,11 +7,11 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, cast, lit, when};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
 
-use super::Binder;
 use super::plans::{self, label, named};
 use super::scope::{Deferred, Named};
 use super::select::{numbered, unparenthesised};
 use super::subquery::references;
+use super::{Binder, unsupported};
 use crate::error::{Error, Result};
 use crate::sql::keys::{comparable, has_equal_forms};
 use crate::sql::typed::Typed;
@@ -87,6 +87,9 @@ impl Binder<'_> {
         keys.sets = Some(sets).filter(|sets| sets.len() > 1);
         if keys.sets.is_some() && keys.values.len() > MAX_KEYS_OF_SETS {
             return Err(too_many_sets());
+        }
+        if keys.sets.is_some() && keys.values.iter().any(|key| key.constant().is_some()) {
+            return Err(unsupported("a constant among the keys of grouping sets", "select it without grouping by it"));
         }
         Ok(Some(keys))
     }
@@ -169,7 +172,7 @@ impl Binder<'_> {
             };
             replacements.push((value.expr.clone(), replacement));
         }
-        self.replace_keys(&replacements, later, keys.sets.is_some())?;
+        self.replace_keys(&replacements, later)?;
         Ok(plan)
     }
 
@@ -222,12 +225,10 @@ impl Binder<'_> {
         Ok((plans::project(plan, [definitions, results].concat())?, columns))
     }
 
-    fn replace_keys(&mut self, replacements: &[(Expr, Expr)], later: Vec<&mut Typed>, has_sets: bool) -> Result<()> {
+    fn replace_keys(&mut self, replacements: &[(Expr, Expr)], later: Vec<&mut Typed>) -> Result<()> {
         let variable: Vec<_> = replacements.iter().filter(|(key, _)| key.as_literal().is_none()).cloned().collect();
         for value in later {
-            // A constant key is NULL where a set lacks it, but an equal constant inside an expression is not.
-            let is_key = has_sets && value.constant().is_some();
-            value.expr = replace(std::mem::take(&mut value.expr), if is_key { replacements } else { &variable })?;
+            value.expr = replace(std::mem::take(&mut value.expr), &variable)?;
         }
         let as_outer = |(key, column): &(Expr, Expr)| Ok((self.as_outer(key.clone())?, self.as_outer(column.clone())?));
         let outer: Vec<_> = variable.iter().map(as_outer).collect::<Result<_>>()?;

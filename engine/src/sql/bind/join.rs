@@ -114,10 +114,13 @@ impl Binder<'_> {
                     column
                 }
                 JoinType::Right => right[*b].value.clone(),
-                _ => continue,
+                _ => {
+                    left[*a].visibility = Visibility::Key;
+                    continue;
+                }
             };
             left[*a].visibility = Visibility::ByTable;
-            merged.push((*a, Named::new(&left[*a].name, value)));
+            merged.push((*a, Named { visibility: Visibility::Key, ..Named::new(&left[*a].name, value) }));
         }
         merged.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
         merged.into_iter().for_each(|(at, key)| left.insert(at, key));
@@ -150,7 +153,7 @@ fn kind_of(operator: &JoinOperator) -> Result<(JoinType, &JoinConstraint)> {
 
 /// The places of the columns that `USING` or `NATURAL` joins on.
 fn shared_keys(constraint: &JoinConstraint, left: &Relation, right: &Relation) -> Result<Vec<(usize, usize)>> {
-    let is_shown = |column: &&Named| column.visibility == Visibility::Everywhere;
+    let is_shown = |column: &&Named| column.is_shown();
     let names: Vec<&str> = match constraint {
         JoinConstraint::Using(names) => names.iter().map(last_part).collect(),
         JoinConstraint::Natural => {

@@ -42,19 +42,27 @@ use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast;
 use query::Cte;
-use scope::{Relation, Scope};
+use scope::{Named, Relation, Scope};
 
 use super::InputTable;
 use super::library::{Context, Grouping};
 use super::syntax::parse_expression;
 use super::typed::Typed;
+use super::types;
 use crate::error::{Error, Result};
 
 /// Each use of a `WITH` is bound anew, so a short statement can stand for a vast plan.
 const MAX_COLUMNS: usize = 500_000;
 
 /// Runs a plan at once, for a `PIVOT` whose columns depend on the rows.
-pub(super) type Runner<'a> = &'a dyn Fn(LogicalPlan) -> Result<Vec<RecordBatch>>;
+type Runner<'a> = &'a dyn Fn(LogicalPlan) -> Result<Vec<RecordBatch>>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
+    Showing(Runner<'a>),
+    /// Every stored time is an instant.
+    Storing,
+}
 
 struct Binder<'a> {
     context: &'a Context<'a>,
@@ -77,13 +85,19 @@ struct Binder<'a> {
 pub(super) fn bind(
     query: &ast::Query,
     tables: &[InputTable],
-    runner: Option<Runner>,
+    purpose: Purpose,
     context: &Context,
 ) -> Result<(LogicalPlan, Vec<String>)> {
     let mut binder = Binder::new(context, tables);
-    binder.runner = runner.map(|runner| runner as _);
+    if let Purpose::Showing(runner) = purpose {
+        binder.runner = Some(runner);
+    }
     let Relation { plan, columns } = binder.query(query)?;
-    let values: Vec<_> = columns.iter().map(|column| column.value.clone()).collect();
+    let result = |column: &Named| match purpose {
+        Purpose::Showing(_) => Ok(column.value.clone()),
+        Purpose::Storing => context.cast(column.value.clone(), &types::with_instants(&column.value.ty, context.zone)),
+    };
+    let values: Vec<_> = columns.iter().map(result).collect::<Result<_>>()?;
     let is_as_is =
         plan.schema().columns().into_iter().map(Expr::Column).eq(values.iter().map(|value| value.expr.clone()));
     let plan = if is_as_is { plan } else { binder.rename(plan, &values)?.0 };

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, FunctionArguments, Pi
 
 use super::grouping::Keys;
 use super::plans::{self, balanced};
-use super::scope::{Deferred, Named, Relation, Visibility};
+use super::scope::{Deferred, Named, Relation};
 use super::select::{exprs, unnest, unparenthesised};
 use super::stars::plain_text;
 use super::{Binder, last_part, unsupported};
@@ -77,7 +77,7 @@ impl Binder<'_> {
         }
         let used: HashSet<_> = used.iter().flat_map(|expr| expr.column_refs()).collect();
         let is_unused = |column: &&Named| column.value.expr.try_as_col().is_none_or(|column| !used.contains(column));
-        let shown = self.scope.columns.iter().filter(|column| column.visibility == Visibility::Everywhere);
+        let shown = self.scope.columns.iter().filter(|column| column.is_shown());
         Ok(shown.filter(is_unused).cloned().collect())
     }
 

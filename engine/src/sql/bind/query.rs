@@ -15,6 +15,9 @@ use super::{Binder, same_name, unsupported};
 use crate::error::{Error, Result};
 use crate::sql::typed::Typed;
 
+/// More than any table has, and few enough that DataFusion can add several such counts.
+pub(super) const MOST_ROWS: i64 = 1 << 48;
+
 #[derive(Clone)]
 pub(super) struct Cte {
     definition: Rc<ast::Cte>,
@@ -74,8 +77,7 @@ impl Binder<'_> {
         let Some(count) = count else { return Ok(None) };
         let count = self.within(Vec::new(), |binder| binder.expr(count))?;
         match self.context.cast(count, &DataType::Int64)?.constant() {
-            // DataFusion adds the two counts.
-            Some(ScalarValue::Int64(count @ (None | Some(0..)))) => Ok(count.map(|count| count.min(i64::MAX / 4))),
+            Some(ScalarValue::Int64(count @ (None | Some(0..)))) => Ok(count.map(|count| count.min(MOST_ROWS))),
             _ => Err(Error::data("LIMIT and OFFSET take a constant that is not negative")
                 .hint("for a computed one, use QUALIFY row_number() OVER (ORDER BY …) <= n")),
         }
@@ -163,6 +165,8 @@ pub(super) fn limit_rows(plan: LogicalPlan, skip: Option<i64>, fetch: Option<i64
     if skip.is_none() && fetch.is_none() {
         return plan;
     }
+    // DataFusion drops the sort under an OFFSET that has no LIMIT.
+    let fetch = fetch.or(Some(MOST_ROWS));
     let count = |count: Option<i64>| count.map(|count| Box::new(lit(count)));
     LogicalPlan::Limit(Limit { skip: count(skip), fetch: count(fetch), input: Arc::new(plan) })
 }

@@ -32,6 +32,8 @@ pub(super) struct Named {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Visibility {
     Everywhere,
+    /// The key of a join with `USING`, which its name means even where another table has that name too.
+    Key,
     /// `*` leaves it out.
     ByName,
     /// One side's key in a join with `USING`.
@@ -41,6 +43,11 @@ pub(super) enum Visibility {
 impl Named {
     pub fn new(name: impl Into<String>, value: Typed) -> Self {
         Self { name: name.into(), table: None, value, visibility: Visibility::Everywhere }
+    }
+
+    /// Whether `*` gives it.
+    pub fn is_shown(&self) -> bool {
+        matches!(self.visibility, Visibility::Everywhere | Visibility::Key)
     }
 
     pub fn is_of(&self, table: &str) -> bool {
@@ -84,7 +91,10 @@ impl Scope {
     pub fn column(&self, table: Option<&str>, name: &str) -> Result<Option<&Named>> {
         let is_in_reach =
             |column: &Named| table.map_or(column.visibility != Visibility::ByTable, |table| column.is_of(table));
-        let mut found = self.columns.iter().filter(|column| same_name(&column.name, name) && is_in_reach(column));
+        let found = self.columns.iter().filter(|column| same_name(&column.name, name) && is_in_reach(column));
+        let is_key = |column: &&Named| column.visibility == Visibility::Key;
+        let has_key = found.clone().any(|column| is_key(&column));
+        let mut found = found.filter(|column| !has_key || is_key(column));
         match (found.next(), found.next()) {
             (Some(first), Some(second)) => {
                 let spelled = |column: &Named| column.table.as_ref().map(|table| format!("{table}.{name}"));

@@ -90,7 +90,7 @@ impl Binder<'_> {
     ) -> Result<Vec<Named>> {
         let is_shown = |column: &&Named| match of {
             Some(table) => column.is_of(last_part(table)) && column.visibility != Visibility::ByName,
-            None => column.visibility == Visibility::Everywhere,
+            None => column.is_shown(),
         };
         let mut columns: Vec<_> = self.scope.columns.iter().filter(is_shown).cloned().collect();
         if let Some(name) = of.filter(|_| columns.is_empty()) {

@@ -13,8 +13,9 @@ use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowSpec, WindowT
 
 use super::aggregates::Modifiers;
 use super::plans::{self, named};
+use super::query::MOST_ROWS;
 use super::scope::Deferred;
-use super::select::exprs;
+use super::select::{Ordering, exprs};
 use super::{Binder, same_name, unsupported};
 use crate::error::{Error, Result};
 use crate::sql::keys::comparable;
@@ -28,8 +29,16 @@ pub(super) struct Over {
     partition_by: Vec<Expr>,
     order_by: Vec<SortExpr>,
     frame: WindowFrame,
-    /// For a RANGE with an offset: the sort key, and its values at the frame's start and end.
-    range: Option<[Option<Expr>; 3]>,
+    range: Option<Range>,
+}
+
+/// A RANGE with an offset.
+#[derive(Clone)]
+struct Range {
+    key: Expr,
+    order: SortOptions,
+    /// The key's values at the frame's start and end, unless those are unbounded.
+    ends: [Option<Expr>; 2],
 }
 
 pub(super) fn inputs(window: &mut WindowFunction) -> impl Iterator<Item = &mut Expr> {
@@ -65,20 +74,31 @@ impl Binder<'_> {
         let units = match units {
             ast::WindowFrameUnits::Rows => WindowFrameUnits::Rows,
             ast::WindowFrameUnits::Range if has_offsets => {
-                let [(key, options)] = &order[..] else {
+                let [key] = &order[..] else {
                     return Err(Error::data("a RANGE with an offset needs one ORDER BY key"));
                 };
-                over.range = Some(self.range(key, options.asc != Some(false), bounds, &offsets)?);
+                over.range = Some(self.range(key, bounds, &offsets)?);
                 WindowFrameUnits::Range
             }
-            // All rows are peers.
-            _ if over.order_by.is_empty() && !has_offsets => return Ok(over),
-            _ if over.order_by.is_empty() => return Err(Error::data("GROUPS with an offset needs an ORDER BY")),
+            // Without an order all rows are peers, as they are under a constant key.
+            _ if over.order_by.is_empty() && has_offsets => {
+                over.range = Some(self.range(&(Typed::of(0_i64), Default::default()), bounds, &offsets)?);
+                WindowFrameUnits::Range
+            }
             ast::WindowFrameUnits::Range => WindowFrameUnits::Range,
             ast::WindowFrameUnits::Groups => WindowFrameUnits::Groups,
         };
-        let [start, end] = [0, 1].map(|at| self.frame_bound(bounds[at], offsets[at].clone(), units));
-        over.frame = WindowFrame::new_bounds(units, start?, end?);
+        if units != WindowFrameUnits::Rows && over.order_by.is_empty() {
+            return Ok(over);
+        }
+        let mut start = self.frame_bound(bounds[0], offsets[0].clone(), units)?;
+        let mut end = self.frame_bound(bounds[1], offsets[1].clone(), units)?;
+        if over.range.is_some() {
+            // Only the proof reads this frame, and DataFusion cannot compare offsets of two types.
+            start = if let WindowFrameBound::Preceding(_) = start { start } else { WindowFrameBound::CurrentRow };
+            end = if let WindowFrameBound::Following(_) = end { end } else { WindowFrameBound::CurrentRow };
+        }
+        over.frame = WindowFrame::new_bounds(units, start, end);
         Ok(over)
     }
 
@@ -126,7 +146,7 @@ impl Binder<'_> {
                 offset.constant().cloned().unwrap_or(ScalarValue::UInt64(None))
             }
             Some(offset) => match self.context.cast(offset, &DataType::Int64)?.constant_integer() {
-                Some(rows @ 0..) => ScalarValue::UInt64(Some(rows.min(i64::MAX / 4) as u64)),
+                Some(rows @ 0..) => ScalarValue::UInt64(Some(rows.min(MOST_ROWS) as u64)),
                 _ => return Err(Error::data("ROWS and GROUPS take a constant that is not negative").hint("use RANGE")),
             },
         };
@@ -139,11 +159,12 @@ impl Binder<'_> {
 
     fn range(
         &self,
-        key: &Typed,
-        is_ascending: bool,
+        (key, options): &Ordering,
         bounds: [&ast::WindowFrameBound; 2],
         offsets: &[Option<Typed>; 2],
-    ) -> Result<[Option<Expr>; 3]> {
+    ) -> Result<Range> {
+        let order =
+            SortOptions { descending: options.asc == Some(false), nulls_first: options.nulls_first == Some(true) };
         let mut values = [Some(key.clone()), None, None];
         for (at, (bound, offset)) in bounds.into_iter().zip(offsets.clone()).enumerate() {
             values[at + 1] = match (bound, offset) {
@@ -152,7 +173,7 @@ impl Binder<'_> {
                 (bound, Some(offset)) => {
                     let offset =
                         if offset.is_string_literal() { self.context.cast(offset, &INTERVAL)? } else { offset };
-                    let is_back = matches!(bound, ast::WindowFrameBound::Preceding(_)) == is_ascending;
+                    let is_back = matches!(bound, ast::WindowFrameBound::Preceding(_)) != order.descending;
                     Some(self.context.call(if is_back { "-" } else { "+" }, vec![key.clone(), offset])?)
                 }
             };
@@ -160,7 +181,7 @@ impl Binder<'_> {
         let ty = common_type(values.iter().flatten(), "RANGE")?;
         let alike = |value: Typed| Result::<_>::Ok(comparable(self.context.cast(value, &ty)?, self.context)?.expr);
         let [key, start, end] = values.map(|value| value.map(alike).transpose());
-        Ok([key?, start?, end?])
+        Ok(Range { key: key?.unwrap_or_default(), order, ends: [start?, end?] })
     }
 
     pub(super) fn window_aggregate(
@@ -172,17 +193,16 @@ impl Binder<'_> {
         over: &Over,
         output: DataType,
     ) -> Result<Typed> {
-        let Some([key, start, end]) = over.range.clone() else {
+        let Some(Range { key, order, ends }) = over.range.clone() else {
             let mut window = WindowFunction::new(function, arguments);
             window.params.filter = filter.map(Box::new);
             window.params.distinct = is_distinct;
             return Ok(self.defer_window(window, over, output));
         };
-        let order = over.order_by.first().map(|key| SortOptions { descending: !key.asc, nulls_first: key.nulls_first });
-        let bounded = [start.is_some(), end.is_some()];
-        let range = RangeWindow::new(function, is_distinct, order.unwrap_or_default(), bounded, output.clone());
-        arguments.push(filter.unwrap_or(lit(true)));
-        arguments.extend([&key, &start, &end].map(|value| value.clone().or(key.clone()).unwrap_or_default()));
+        let range =
+            RangeWindow::new(function, is_distinct, order, ends.each_ref().map(Option::is_some), output.clone());
+        arguments.extend([filter.unwrap_or(lit(true)), key.clone()]);
+        arguments.extend(ends.map(|end| end.unwrap_or(key.clone())));
         Ok(self.defer_window(WindowFunction::new(Arc::new(WindowUDF::from(range)), arguments), over, output))
     }
 
@@ -214,7 +234,7 @@ impl Binder<'_> {
             let count = binder.context.cast(count.clone(), &DataType::Int64)?.constant_integer();
             let hint = "number the rows with row_number(), and join on that";
             count
-                .map(|count| count.clamp(-1 << 40, 1 << 40))
+                .map(|count| count.clamp(-MOST_ROWS, MOST_ROWS))
                 .ok_or_else(|| unsupported(format!("{name}() with a count that varies"), hint))
         };
         let frameless = Over { frame: WindowFrame::new(Some(true)), range: None, ..over.clone() };

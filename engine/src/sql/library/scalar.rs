@@ -135,7 +135,8 @@ impl Eq for Scalar {}
 
 impl Hash for Scalar {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.description.key.hash(state);
+        // The optimiser takes calls with one name and one hash for the same call.
+        self.description.hash(state);
     }
 }
 

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::respell::respell;
 use crate::error::{Error, Result};
 
 /// Deeper nesting is refused, because planning time and stack depth grow with it.
@@ -42,7 +43,7 @@ pub(super) fn parse_statements(tokens: Vec<TokenWithSpan>) -> Result<Vec<Stateme
 }
 
 pub(in crate::sql) fn parse_expression(sql: &str) -> Result<Expr> {
-    let mut parser = parser(tokenize(sql)?);
+    let mut parser = parser(respell(tokenize(sql)?)?);
     let expr = parser.parse_expr().map_err(explain)?;
     parser.expect_token(&Token::EOF).map_err(explain)?;
     Ok(expr)
@@ -114,12 +115,15 @@ impl Dialect for Grammar {
         Some(Ok(match &parser.peek_token_ref().token {
             Token::Caret => POWER,
             Token::Mul if parser.peek_nth_token_ref(1).token == Token::Mul => POWER,
-            Token::StringConcat
-            | Token::CaretAt
-            | Token::Tilde
+            Token::StringConcat | Token::CaretAt => OTHER_OPERATOR,
+            Token::Tilde
             | Token::TildeAsterisk
             | Token::ExclamationMarkTilde
-            | Token::ExclamationMarkTildeAsterisk => OTHER_OPERATOR,
+            | Token::ExclamationMarkTildeAsterisk
+            | Token::DoubleTilde
+            | Token::DoubleTildeAsterisk
+            | Token::ExclamationMarkDoubleTilde
+            | Token::ExclamationMarkDoubleTildeAsterisk => MEMBERSHIP,
             Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull") => IS,
             Token::Colon => 0,
             _ => return None,
@@ -170,8 +174,28 @@ impl Dialect for Grammar {
             let negate = |test| Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(test) };
             return Some(if is_negated { test.map(negate) } else { test });
         }
+        // The parser would take a list that starts with a subquery for that subquery.
+        let negated = is(&first, NOT);
+        let opening = 1 + usize::from(negated);
+        if is(if negated { &second } else { &first }, IN) && is_list_of_groups(parser, opening) {
+            (0..=opening).for_each(|_| parser.advance_token());
+            let list = parser.parse_comma_separated(Parser::parse_expr);
+            let list = list.and_then(|list| parser.expect_token(&Token::RParen).map(|_| list));
+            return Some(list.map(|list| Expr::InList { expr: left(), list, negated }));
+        }
         None
     }
+}
+
+/// Whether `((…),` comes after so many tokens.
+fn is_list_of_groups(parser: &Parser, skipped: usize) -> bool {
+    let token = |at: usize| &parser.token_at(parser.index() + skipped + at).token;
+    let mut depth = 0;
+    let closes = |at: &usize| {
+        depth += i32::from(*token(*at) == Token::LParen) - i32::from(*token(*at) == Token::RParen);
+        depth == 0 || *token(*at) == Token::EOF
+    };
+    *token(1) == Token::LParen && (1..).find(closes).is_some_and(|end| *token(end + 1) == Token::Comma)
 }
 
 /// Whether the bracket that comes next has a FOR of its own.

@@ -7,6 +7,9 @@
 //! | `GROUP BY g` in a pivot | A call of [`PIVOT_GROUPS`] among its aggregates |
 //! | `UNPIVOT t ON a, b` | `SELECT * FROM t UNPIVOT (value FOR name IN (a, b))` |
 //! | `AS MATERIALIZED (` | `AS (` |
+//! | `FILTER (x > 0)` | `FILTER (WHERE x > 0)` |
+//! | `trim(LEADING FROM x)` | `ltrim(x)` |
+//! | The type `struct(a int)` | `struct<a int>` |
 //! | `SELECT total: a + b` | `SELECT a + b AS total` |
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -29,8 +32,9 @@ const UNSUPPORTED: [(&[&str], &str); 7] = [
     (&["using", "key"], "use a plain recursive query, and pick the last row of each key"),
 ];
 
-/// `tokens` hold no white space.
+/// Also drops comments and white space.
 pub(super) fn respell(mut tokens: Tokens) -> Result<Tokens> {
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let mut at = 0;
     while at < tokens.len() {
         let rest = &tokens[at..];
@@ -39,6 +43,8 @@ pub(super) fn respell(mut tokens: Tokens) -> Result<Tokens> {
         }
         let is_any =
             |words: &[&str], at: usize| words.iter().any(|word| starts_with(&rest[at.min(rest.len())..], &[word]));
+        let opens = |at: usize| rest.get(at).is_some_and(|next| next.token == Token::LParen);
+        let rest_length = rest.len();
         if is_any(&["asof"], 0) && is_any(&["join", "left", "inner", "right", "full", "semi", "anti"], 1) {
             tokens[at].token = Token::make_keyword("GLOBAL");
             at += 1;
@@ -51,9 +57,36 @@ pub(super) fn respell(mut tokens: Tokens) -> Result<Tokens> {
             .iter()
             .find(|hint| starts_with(rest, hint))
             .map(|hint| hint.len())
-            && rest.get(length).is_some_and(|next| next.token == Token::LParen)
+            && opens(length)
         {
             tokens.drain(at + 1..at + length);
+        } else if is_any(&["filter"], 0)
+            && opens(1)
+            && !is_any(&["where"], 2)
+            && at > 0
+            && tokens[at - 1].token == Token::RParen
+        {
+            tokens.insert(at + 2, TokenWithSpan::wrap(Token::make_keyword("WHERE")));
+        } else if is_any(&["trim"], 0)
+            && opens(1)
+            && is_any(&["leading", "trailing", "both"], 2)
+            && is_any(&["from"], 3)
+        {
+            let name = if is_any(&["leading"], 2) {
+                "ltrim"
+            } else if is_any(&["trailing"], 2) {
+                "rtrim"
+            } else {
+                "trim"
+            };
+            tokens[at].token = Token::make_word(name, None);
+            tokens.drain(at + 2..at + 4);
+        } else if (rest[0].token == Token::DoubleColon || is_any(&["as"], 0))
+            && is_any(&["struct", "map"], 1)
+            && opens(2)
+        {
+            let length = find(&rest[3..], |_| false);
+            angle_structs(&mut tokens[at..][..(length + 4).min(rest_length)]);
         } else if is_any(&["select"], 0) {
             move_prefix_aliases(&mut tokens, at + 1);
         }
@@ -137,6 +170,16 @@ fn pivot(tokens: &[TokenWithSpan], starts_query: bool) -> Result<Option<(usize, 
     let any = fill("(ANY)", &[])?;
     let parts = [source, &aggregates, columns, values.unwrap_or(&any)];
     Ok(Some((length, fill("SELECT * FROM ? PIVOT (? FOR (?) IN ?)", &parts)?)))
+}
+
+fn angle_structs(name: &mut [TokenWithSpan]) {
+    for at in 1..name.len() {
+        if starts_with(&name[at - 1..], &["struct"]) && name[at].token == Token::LParen {
+            let end = at + 1 + find(&name[at + 1..], |_| false);
+            name[at].token = Token::Lt;
+            name.get_mut(end).into_iter().for_each(|end| end.token = Token::Gt);
+        }
+    }
 }
 
 /// `at` is where a select list starts.
