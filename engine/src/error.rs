@@ -188,6 +188,10 @@ impl From<DataFusionError> for Error {
             DataFusionError::ArrowError(inner, _) => inner.to_string(),
             DataFusionError::ExecutionJoin(task) => return Self::internal(task).caused_by(error),
             DataFusionError::Internal(what) => return Self::internal(what).caused_by(error),
+            // The check of a finished plan, which would print all of it.
+            DataFusionError::Plan(what) if what.starts_with("Plan: ") => {
+                return Self::internal("DataFusion made a plan that it cannot run").caused_by(error);
+            }
             DataFusionError::ResourcesExhausted(_) => {
                 return Self::new(
                     ErrorKind::Memory,
@@ -196,7 +200,6 @@ impl From<DataFusionError> for Error {
                 .hint("raise --memory, or lower --jobs")
                 .caused_by(error);
             }
-            DataFusionError::SQL(inner, _) => inner.to_string(),
             root => root.message().into_owned(),
         };
         Self::data(message).caused_by(error)

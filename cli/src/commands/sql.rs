@@ -122,6 +122,7 @@ impl Querier<'_> {
             Some(time) => self.project.sql_as_of(sql, parse_time("--as-of", time, &self.project)?, &self.options)?,
             None => self.project.sql(sql, &self.options)?,
         };
+        let rows = if self.format == Some(OutputFormat::Arrow) { rows } else { rows.with_text_intervals() };
         let Some(path) = &self.arguments.output else { return self.print(rows) };
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return self.write(rows, File::create(path).map_err(cannot_write)?);

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Decimal128Type, SchemaRef};
+use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Schema, SchemaRef};
 use datafusion::sql::sqlparser::ast::Statement;
 
+use super::casts::{OnFailure, cast_array};
+use super::types::{TEXT, replaced};
 use super::{InputTable, Parsed, Session};
 use crate::connector::Listing;
 use crate::error::{Error, ErrorKind, Result};
 use crate::project::{Project, Secrets, SourceRole, Table};
 use crate::run::Options;
 use crate::table::{Batches, Digest, Feed, Lake, Log, PARTITION_KEY, Part, Receipt, Snapshot};
-use crate::time::Span;
+use crate::time::{Span, Zone};
 use crate::values::{Column, Type};
 
 /// The result of a query, computed as it is read.
@@ -20,6 +22,7 @@ pub struct Rows {
     schema: SchemaRef,
     batches: Batches,
     secrets: Secrets,
+    zone: Zone,
 }
 
 impl Project {
@@ -136,7 +139,7 @@ impl Project {
             Some(batches) => batches,
             None => Box::new(query.run(feeds, options.share_among(1))?.until(options.stop.clone())),
         };
-        Ok(Rows { schema, secrets: self.secrets.clone(), batches })
+        Ok(Rows { schema, zone: self.zone.clone(), secrets: self.secrets.clone(), batches })
     }
 }
 
@@ -145,8 +148,16 @@ impl Rows {
         self.schema.clone()
     }
 
+    /// With each interval as text, such as `1 day 02:00:00`, for the formats that have no such type.
+    pub fn with_text_intervals(self) -> Self {
+        let as_text = |ty: &DataType| matches!(ty, DataType::Interval(_)).then_some(TEXT);
+        let field = |field: &FieldRef| field.as_ref().clone().with_data_type(replaced(field.data_type(), &as_text));
+        Self { schema: Arc::new(Schema::new(self.schema.fields().iter().map(field).collect::<Vec<_>>())), ..self }
+    }
+
     fn present(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let columns = batch.columns().to_vec();
+        let shown = |(array, field): (_, &FieldRef)| cast_array(array, field.data_type(), OnFailure::Error, &self.zone);
+        let columns: Vec<_> = batch.columns().iter().zip(self.schema.fields()).map(shown).collect::<Result<_>>()?;
         for decimals in columns.iter().filter_map(|column| column.as_primitive_opt::<Decimal128Type>()) {
             // Printing would drop the digits that the type has no room for.
             decimals

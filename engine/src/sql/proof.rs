@@ -12,6 +12,7 @@
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, Window};
 
+use super::bind::is_asof_match;
 use super::frames::Reach;
 use super::lineage::{Below, below, column_index, equalities, has_inequality, plain_column, relate, side_of};
 use super::maps::{Map, peel, placement};
@@ -142,6 +143,10 @@ fn walk(plan: &LogicalPlan, demand: Demanded, filters: &[&Expr], scans: &mut Vec
         LogicalPlan::Union(_) => each_input(demand),
         LogicalPlan::Limit(_) => each_input(demand.map(|demand| demand.with_gap(LIMIT))),
         LogicalPlan::Sort(sort) if sort.fetch.is_some() => each_input(demand.map(|demand| demand.with_gap(LIMIT))),
+        // A left row's match depends on the right rows alone, and the demand does not reach those.
+        LogicalPlan::Window(window) if window.window_expr.iter().all(is_asof_match) => {
+            each_input(descend(plan, demand))
+        }
         LogicalPlan::Window(window) => walk_windows(window, demand, scans),
         LogicalPlan::Projection(_)
         | LogicalPlan::Aggregate(_)

@@ -79,15 +79,16 @@ pub(super) fn canonical(ty: &DataType, zone: &Zone) -> DataType {
     }
 }
 
-/// The same type with `timestamptz` for each `timestamp`.
-pub(super) fn with_instants(ty: &DataType, zone: &Zone) -> DataType {
-    match ty {
-        DataType::Timestamp(..) => timestamptz(zone),
-        DataType::List(item) => list_of(with_instants(item.data_type(), zone)),
-        DataType::Struct(members) => {
-            struct_of(members.iter().map(|member| (member.name().clone(), with_instants(member.data_type(), zone))))
+/// The same type with what `replacement` gives for some types, also inside lists, structs and maps.
+pub(super) fn replaced(ty: &DataType, replacement: &impl Fn(&DataType) -> Option<DataType>) -> DataType {
+    let inner = |ty| replaced(ty, replacement);
+    match (ty, key_and_value_types(ty)) {
+        (DataType::List(item), _) => list_of(inner(item.data_type())),
+        (DataType::Struct(members), _) => {
+            struct_of(members.iter().map(|member| (member.name().clone(), inner(member.data_type()))))
         }
-        other => other.clone(),
+        (_, Some((key, value))) => map_of(inner(key), inner(value)),
+        _ => replacement(ty).unwrap_or_else(|| ty.clone()),
     }
 }
 

@@ -93,9 +93,10 @@ pub(super) fn bind(
         binder.runner = Some(runner);
     }
     let Relation { plan, columns } = binder.query(query)?;
+    let as_instant = |ty: &DataType| (*ty == types::TIMESTAMP).then(|| types::timestamptz(context.zone));
     let result = |column: &Named| match purpose {
         Purpose::Showing(_) => Ok(column.value.clone()),
-        Purpose::Storing => context.cast(column.value.clone(), &types::with_instants(&column.value.ty, context.zone)),
+        Purpose::Storing => context.cast(column.value.clone(), &types::replaced(&column.value.ty, &as_instant)),
     };
     let values: Vec<_> = columns.iter().map(result).collect::<Result<_>>()?;
     let is_as_is =
