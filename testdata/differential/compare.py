@@ -59,6 +59,7 @@ class Verdict(Enum):
     BOTH_REFUSE = "both refuse"
     WE_REFUSE = "only we refuse"
     DUCKDB_REFUSES = "only DuckDB refuses"
+    MORE_EXACT = "more exact than DuckDB"
     DUCKDB_UNSURE = "DuckDB disagrees with itself"
     DISAGREE = "DISAGREE"
     CRASH = "CRASH"

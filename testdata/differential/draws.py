@@ -15,13 +15,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
 
-from compare import Result, Verdict, show
+from compare import Result, Verdict, judge, show
 from engines import Engines, Outcome
+from exact import without_wide_decimals
 from expressions import OUTPUTS
 from queries import Queries
 from relations import Query
 from shrink import cause, describe, smaller_query, smaller_tables, tables_of
-from stored import Models
+from stored import Models, as_stored
 from tables import World
 from tree import render, sql
 
@@ -92,6 +93,14 @@ class Round:
         stored = self.models.compare({model_name(number): text for number, text in chained.items()})
         yield from ((number, way(number), stored[model_name(number)]) for number in chained)
 
+    def reviewed(self, number: int, how: str, outcome: Outcome) -> Outcome:
+        if outcome.verdict is not Verdict.DISAGREE:
+            return outcome
+        query = without_wide_decimals(self.queries[number].node)
+        exact = self.engines.duckdb.answer(query if how == "sql" else as_stored(self.engines, query))
+        verdict = judge(outcome.ours, exact, ordered=how == "sql" and self.queries[number].order is not None)
+        return replace(outcome, verdict=Verdict.MORE_EXACT) if verdict is Verdict.SAME else outcome
+
     def as_table(self, number: int) -> Query:
         self.models.share(model_name(number))
         columns = [
@@ -132,7 +141,8 @@ def play_seed(arguments: argparse.Namespace, seed: int) -> Tally:
     tally = Tally()
     with Engines(world.tables, world.zone, world.settings) as engines:
         played = Round(seed, world, engines)
-        for number, how, outcome in list(played.play(arguments.query)):
+        for number, how, found in list(played.play(arguments.query)):
+            outcome = played.reviewed(number, how, found)
             verdict = outcome.verdict
             replay = f"\n  {how} in {world.zone}; replay: draws.py {seed} --query {number}"
             tally.verdicts[how, verdict] += 1

@@ -195,7 +195,9 @@ class Expressions(ABC):
         few = [column for column in scope.columns if column.name in ("k", "g", "b")]
         if few and not kind and self.chance(0.45):
             return self.pick(few).node
-        return self.sortable(self.expression(kind or self.pick(KEYS), scope.plain(), self.pick([0, 0, 1])))
+        present = [column.kind for column in scope.columns if column.kind in KEYS]
+        kind = kind or self.pick(present if present and self.chance(0.8) else KEYS)
+        return self.sortable(self.expression(kind, scope.plain(), self.pick([0, 0, 1])))
 
     def sort_key(self, scope: Scope) -> Node:
         return removable(self.key_expression(scope), self.pick(DIRECTIONS))

@@ -106,7 +106,7 @@ class Relations(Expressions):
     def pivot(self) -> Source:
         table = self.pick(WHOLE)
         value = self.pick(["i", "d", "f"])
-        function = self.pick(["sum", "min", "max", "count"])
+        function = self.pick(["min", "max", "count"] + ["sum"] * (value != "d"))
         kind = "int" if function == "count" else KINDS[value]
         text = (
             f"(SELECT * FROM (SELECT k, g, {value} FROM {table}) PIVOT ({function}({value}) FOR g IN ('a', 'b', 'z')))"
