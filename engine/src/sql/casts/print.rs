@@ -174,19 +174,43 @@ pub(super) fn write_double(out: &mut String, value: f64) -> fmt::Result {
     // Rust's shortest form turns to an exponent at the same sizes, and differs only in how it spells that.
     let start = out.len();
     write!(out, "{value:?}")?;
-    let Some(mark) = out[start..].find('e') else { return Ok(()) };
-    let exponent: i32 = out.split_off(start + mark + 1).parse().map_err(|_| fmt::Error)?;
+    let end = out[start..].find('e').map_or(out.len(), |mark| start + mark);
+    if end - start > 16
+        && let Some(digit) = even_last_digit(value)
+        && !out.ends_with(".0")
+    {
+        out.replace_range(end - 1..end, digit.encode_utf8(&mut [0; 4]));
+    }
+    if end == out.len() {
+        return Ok(());
+    }
+    let exponent: i32 = out.split_off(end + 1).parse().map_err(|_| fmt::Error)?;
     write!(out, "{exponent:+03}")
 }
 
-/// DuckDB writes a float with a double's digits where its own shortest are a tie, or lie midway to the next float.
+/// Where two shortest forms are equally near, Rust takes the higher, and DuckDB the one that ends in an even digit.
+fn even_last_digit(value: f64) -> Option<char> {
+    // A tie is a number of at most 18 digits, which has at most 25 binary places.
+    if (value * f64::from(1 << 25)).fract() != 0.0 {
+        return None;
+    }
+    let rounded = format!("{value:.*e}", shortest_digits(value) - 1);
+    rounded.split('e').next()?.chars().last().filter(|_| rounded.parse() == Ok(value))
+}
+
+fn shortest_digits(value: impl fmt::LowerExp) -> usize {
+    format!("{value:e}").bytes().take_while(|byte| *byte != b'e').filter(u8::is_ascii_digit).count()
+}
+
+/// DuckDB writes a float with a double's digits where its own shortest are a tie, or where the number midway to the
+/// next float would be the shortest.
 fn write_float(out: &mut String, value: f32) -> fmt::Result {
     let exact = f64::from(value);
-    let shortest = format!("{value:e}");
-    let rounded = shortest.parse().unwrap_or(exact);
-    let is_midway = [value.next_down(), value.next_up()].iter().any(|next| exact.midpoint(f64::from(*next)) == rounded);
-    let long = format!("{exact:e}");
-    let is_tie = long.len() == shortest.len() + 1 && long.contains("5e");
+    let digits = shortest_digits(value);
+    let rounded = format!("{value:e}").parse().unwrap_or(exact);
+    let midpoints = [value.next_down(), value.next_up()].map(|next| exact.midpoint(next.into()));
+    let is_midway = midpoints.iter().any(|at| *at == rounded || (at.is_finite() && shortest_digits(*at) < digits));
+    let is_tie = shortest_digits(exact) == digits + 1 && format!("{exact:e}").contains("5e");
     write_double(out, if is_midway || is_tie || !value.is_finite() { exact } else { rounded })
 }
 

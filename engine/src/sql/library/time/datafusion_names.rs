@@ -1,6 +1,7 @@
 //! The functions of time that only DataFusion has. Its own take seconds since 1970 for a wall time in the session's
 //! zone, and end in the year 2262.
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use chrono::format::{Item, Parsed, StrftimeItems, parse};
 
@@ -8,11 +9,11 @@ use super::civil::{self, checked};
 use super::clock::{Clock, named_zone};
 use super::make::since_1970;
 use crate::error::{Error, Result, quote};
-use crate::sql::library::{Context, Library};
+use crate::sql::library::{Call, Context, Library};
 use crate::sql::maps::{Map, mapped};
 use crate::sql::typed::Typed;
 use crate::sql::types::{DATE, TIMESTAMP, timestamptz};
-use crate::time::{SECOND, micros};
+use crate::time::{DAY, SECOND, micros};
 
 pub(super) fn register(library: &mut Library) {
     library.kernel("to_timestamp_seconds from_unixtime(bigint) -> timestamptz", |call| since_1970(call, SECOND));
@@ -35,9 +36,9 @@ pub(super) fn register(library: &mut Library) {
         )*};
     }
     instants!("to_timestamp_seconds": SECOND, "to_timestamp_millis": 1000, "to_timestamp_micros to_timestamp_nanos": 1);
-    library.rewrite("to_timestamp_seconds(double) -> timestamptz", |arguments, context| {
-        instant(vec![context.call("to_timestamp", arguments)?], SECOND, context)
-    });
+    library.kernel("to_timestamp_seconds from_unixtime(double) -> timestamptz", |call| whole_units(call, SECOND));
+    library.kernel("to_timestamp_millis(double) -> timestamptz", |call| whole_units(call, 1000));
+    library.kernel("to_timestamp_micros(double) -> timestamptz", |call| whole_units(call, 1));
     library.rewrite("to_timestamp(timestamptz) -> timestamptz", |arguments, context| instant(arguments, 1, context));
     library.rewrite("to_timestamp(text) -> timestamptz", |mut arguments, context| {
         match arguments[0].constant_text().is_some_and(|text| text.trim().parse::<f64>().is_ok()) {
@@ -61,7 +62,9 @@ pub(super) fn register(library: &mut Library) {
         });
     }
     library.private("whole_seconds", |call| call.map(|at: i64| Ok(at / SECOND)));
-    library.stock("to_unixtime(number) -> bigint", "to_unixtime");
+    library.kernel("to_unixtime(date) -> bigint", |call| call.map(|days: i32| Ok(i64::from(days) * (DAY / SECOND))));
+    library.stock("to_unixtime(bigint) -> bigint", "to_unixtime");
+    library.stock("to_unixtime(double) -> bigint", "to_unixtime");
     for signature in ["to_local_time(timestamp) -> timestamp", "to_local_time(timestamptz) -> timestamp"] {
         library.rewrite(signature, |mut arguments, context| context.cast(arguments.remove(0), &TIMESTAMP));
     }
@@ -69,6 +72,15 @@ pub(super) fn register(library: &mut Library) {
         library.rewrite(signature, |mut arguments, context| context.cast(arguments.remove(0), &DATE));
     }
     library.rewrite("to_date(bigint) -> date", |arguments, context| context.call("make_date", arguments));
+}
+
+/// Drops the fraction.
+fn whole_units(call: &Call, unit: i64) -> Result<ArrayRef> {
+    call.map(
+        |count: f64| {
+            if count.is_nan() { Err(civil::out_of_range()) } else { checked((count as i64).saturating_mul(unit)) }
+        },
+    )
 }
 
 fn instant(mut arguments: Vec<Typed>, unit: i64, context: &Context) -> Result<Typed> {
