@@ -110,7 +110,11 @@ impl Pass<'_> {
             return Box::new(move || Err(error.hint("select it again, or give it up with --allow-loss")));
         }
         // Such a span has no job that could give it the new columns.
-        let hint = if self.graph.why_irreproducible(id.0, &receipt).is_some() { KEEP_COLUMN } else { REBUILD_ALL };
+        let hint = slot
+            .base
+            .as_ref()
+            .and_then(|base| self.graph.why_irreproducible(id.0, base))
+            .map_or(REBUILD_ALL, |_| KEEP_COLUMN);
         if let (Some(_), Some(new), Some(gone)) =
             (table.model(), columns.iter().find(is_new), receipt.shape.columns.iter().find(is_gone))
         {

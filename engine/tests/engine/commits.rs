@@ -94,6 +94,23 @@ fn an_older_fetch_never_overwrites_a_newer_one() {
 }
 
 #[test]
+fn an_older_reading_of_the_clock_never_overwrites_a_newer_one() {
+    let file = format!("{PROJECT}[models.stamp]\nsql = 'SELECT now() AS t, count(*) AS k, 0 AS v FROM a'");
+    let world = World::default();
+    world.edit("a", |feed| feed.rows = vec![[day(1), 0, 1]]);
+    let (sender, readings) = std::sync::mpsc::channel();
+    let same_file = file.clone();
+    meanwhile(&world, move |world| {
+        let later = Options::default();
+        assert!(world.project(&same_file).run(&Request::default(), &later).unwrap().succeeded());
+        sender.send(later.now).unwrap();
+    });
+    let project = world.project(&file);
+    assert!(project.run(&Request::default(), &options(Options::default().now)).unwrap().succeeded());
+    assert_eq!(query(&project, "SELECT * FROM stamp").unwrap(), [[readings.recv().unwrap(), 1, 0]]);
+}
+
+#[test]
 fn disjoint_spans_all_land() {
     let world = World::default();
     world.edit("a", |feed| feed.rows = vec![[day(1), 0, 1], [day(2), 0, 2]]);

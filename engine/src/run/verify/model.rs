@@ -110,6 +110,9 @@ impl Graph<'_> {
 fn cannot_evaluate(error: Error) -> Result<Finding> {
     if error.is_internal() || error.kind() == ErrorKind::Stopped {
         return Err(error);
+    } else if error.is_damage() {
+        // The input's own verdict names the file.
+        return Ok(Finding::Right);
     }
     let cause = error.message();
     Ok(Finding::Unjudged(format!("each span was only computed by itself, because the whole history fails: {cause}")))
