@@ -5,9 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{
-    ExplainOption, LogicalPlan, LogicalPlanBuilder, PlanType, ScalarUDF, ToStringifiedPlan,
-};
+use datafusion::logical_expr::{ExplainOption, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{DescribeAlias, Statement};
 use parking_lot::Mutex;
@@ -67,7 +65,6 @@ impl Session {
                 let optimised = explained.optimised.clone();
                 let mut plan = LogicalPlanBuilder::new(optimised.clone()).explain_option_format(options)?.build()?;
                 if let LogicalPlan::Explain(explain) = &mut plan {
-                    explain.stringified_plans.push(optimised.to_stringified(PlanType::FinalLogicalPlan));
                     explain.logical_optimization_succeeded = true;
                 }
                 let names = plan.schema().fields().iter().map(|field| field.name().clone()).collect();

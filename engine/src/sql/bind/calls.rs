@@ -45,6 +45,7 @@ impl Binder<'_> {
             FunctionArguments::List(list) => &list.args[..],
             FunctionArguments::None => &[],
         };
+        library().refuse_by_name(&name)?;
         let mut arguments: Vec<_> = receiver.into_iter().collect();
         match (&*name, written) {
             ("columns", [_]) => {

@@ -151,6 +151,19 @@ impl Binder<'_> {
         if let Some(operator) = comparison_operator(operator) {
             return self.compare(operator, left, right);
         }
+        // Beside a number, `'1'` is one too, and not the date that `+` could also take.
+        let is_arithmetic = matches!(operator, B::Plus | B::Minus | B::Divide);
+        let beside = |own: Typed, other: &DataType| match is_arithmetic
+            && own.is_string_literal()
+            && (other.is_integer() || other.is_floating())
+        {
+            true => self
+                .context
+                .cast(own, if *operator == B::Divide && other.is_integer() { &DataType::Float64 } else { other }),
+            false => Ok(own),
+        };
+        let left = beside(left, &right.ty)?;
+        let right = beside(right, &left.ty)?;
         let is_list = |side: &Typed| matches!(side.ty, DataType::List(_));
         let name = match operator {
             B::StringConcat if is_list(&left) || is_list(&right) => {

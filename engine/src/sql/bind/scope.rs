@@ -186,7 +186,9 @@ impl Binder<'_> {
         };
         let mut known: Vec<_> = self.scope.columns.iter().take(SHOWN).map(spelled).collect();
         known.extend((self.scope.columns.len() > SHOWN).then(|| "…".into()));
-        let quoting = if is_quoted { "text goes in single quotes; " } else { "" };
+        let is_unit =
+            ["year", "quarter", "month", "week", "day", "hour", "minute", "second"].contains(&&*written.to_lowercase());
+        let quoting = if is_quoted || is_unit { "text goes in single quotes; " } else { "" };
         if known.is_empty() { error } else { error.hint(format!("{quoting}the columns are {}", known.join(", "))) }
     }
 

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int32Array, make_comparator};
+use arrow::array::{Array, ArrayRef, BooleanArray, Int32Array, make_comparator, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{SortOptions, is_not_null, nullif};
@@ -30,10 +30,14 @@ pub(super) fn register(library: &mut Library) {
     library.sql("if(any, any, any)", "CASE WHEN $1 THEN $2 ELSE $3 END");
     library.kernel("greatest(T, T...) -> T", |call| extreme(call, Ordering::Greater));
     library.kernel("least(T, T...) -> T", |call| extreme(call, Ordering::Less));
-    library.kernel("error(text) -> boolean", |call| call.map(|message: &str| Err::<bool, _>(Error::data(message))));
+    library.rewrite("error(text)", |message, context| context.private("error", message, DataType::Null));
     library.refuse("typeof pg_typeof arrow_typeof(any)", "DESCRIBE the query");
     library.refuse("arrow_cast arrow_try_cast cast_to_type try_cast_to_type(any...)", "use CAST or TRY_CAST");
 
+    library.private("error", |call| {
+        call.map(|message: &str| Err::<bool, _>(Error::data(message)))?;
+        Ok(new_null_array(call.output, call.rows))
+    });
     library.private("coalesce", |call| {
         (1..call.arguments.len()).try_fold(call.array(0)?, |known, at| match known.logical_null_count() {
             0 => Ok(known),
@@ -74,7 +78,7 @@ pub(in crate::sql) fn choice(arms: Vec<(Expr, Typed)>, mut otherwise: Typed, con
         }
     }
     let otherwise = context.cast(otherwise, &ty)?.expr;
-    if kept.is_empty() || ty.is_null() {
+    if kept.is_empty() {
         return Ok(Typed::new(otherwise, ty));
     }
     Ok(Typed::new(Expr::Case(Case::new(None, kept, Some(Box::new(otherwise)))), ty))

@@ -133,7 +133,7 @@ fn is_operator(name: &str) -> bool {
     !name.starts_with(char::is_alphabetic)
 }
 
-fn unsupported(name: &str, hint: &str) -> Error {
+pub(super) fn unsupported(name: &str, hint: &str) -> Error {
     Error::data(format!("{name}() is not supported")).hint(hint)
 }
 

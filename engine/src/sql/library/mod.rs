@@ -11,6 +11,7 @@ pub(super) mod json;
 mod lists;
 mod maps;
 mod math;
+mod other_dialects;
 mod regexes;
 mod rows;
 mod scalar;
@@ -110,6 +111,7 @@ pub(super) fn library() -> &'static Library {
         library.area("Maps", maps::register);
         library.area("JSON", json::register);
         library.area("Aggregates", aggregates::register);
+        library.area("Other dialects", other_dialects::register);
         library
     });
     &LIBRARY
@@ -174,6 +176,14 @@ impl Library {
 
     pub fn has(&self, name: &str) -> bool {
         self.functions.contains_key(name)
+    }
+
+    /// Fails if no signature of this name is supported. Its arguments may make no sense to us either.
+    pub fn refuse_by_name(&self, name: &str) -> Result<()> {
+        match self.overloads(name) {
+            [Overload { body: Body::Refused(hint), .. }] => Err(context::unsupported(name, hint)),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_aggregate(&self, name: &str) -> bool {
