@@ -13,8 +13,10 @@ BARE = r"\b(?:current_\w+|localtime\w*)\b"
 
 
 def main() -> int:
-    first_cells = re.findall(r"^\|([^|]*)\|", MANUAL.read_text(), re.MULTILINE)
-    ours = {name for cell in first_cells for name in re.findall(r"`(\w+)", cell)}
+    supported = re.sub(r"## Refused\n.*?(?=\n## |\Z)", "", MANUAL.read_text(), flags=re.DOTALL).partition("\n## ")[2]
+    # Names are in a table's first cell, or in a paragraph that lists them.
+    places = re.findall(r"^\| `[^|]*|^`.*", supported, re.MULTILINE)
+    ours = {name for place in places for name in re.findall(r"`(\w+)`", place)}
     shared = ours & {name for (name,) in duckdb.execute("SELECT function_name FROM duckdb_functions()").fetchall()}
     lines = (line for path in CALLS.glob("*.txt") for line in read(path, most_types=1))
     calls = " ".join(call.template for line in lines for call in line.calls).lower()

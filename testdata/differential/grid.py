@@ -170,6 +170,7 @@ def main() -> int:
     parser.add_argument("--examples", type=int, default=3, help="how many to show of each line and verdict")
     parser.add_argument("--types", type=int, default=50, help="the most combinations of types for a call")
     parser.add_argument("--literals", type=int, default=16, help="the most cases as literals for each of those")
+    parser.add_argument("--quiet", action="store_true", help="print the counts only if a line fails")
     parser.add_argument("--dry", action="store_true", help="only check that DuckDB answers each line")
     arguments = parser.parse_args()
     lines = [line for path in arguments.files for line in read(path, arguments.types)]
@@ -181,7 +182,8 @@ def main() -> int:
     for zone in sorted({zone for line in lines for zone in line.zones}):
         play([line for line in lines if zone in line.zones], zone, arguments.literals)
     failed = [line for line in lines if not report(line, arguments)]
-    print(summary(sum((line.verdicts for line in lines), Counter())), file=sys.stderr)
+    if failed or not arguments.quiet:
+        print(summary(sum((line.verdicts for line in lines), Counter())))
     print(f"{len(failed)} of {len(lines)} lines fail" if failed else "every call gives DuckDB's value, or an error")
     return int(bool(failed))
 
