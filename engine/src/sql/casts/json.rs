@@ -35,9 +35,9 @@ fn members(value: &str, to: &DataType, caster: Caster) -> Option<Members> {
         let items = document::items(value).ok().filter(|_| value.starts_with('['))?;
         return Some(items.into_iter().map(|item| (None, Some(item.into()))).collect());
     }
-    let members = document::members(value).ok().filter(|_| value.starts_with('{'))?;
+    let members = document::members(value).ok()?;
     let mut members: Members = members.into_iter().map(|(key, value)| (Some(key), Some(value.into()))).collect();
-    let DataType::Struct(fields) = to else { return Some(members) };
+    let DataType::Struct(fields) = to else { return value.starts_with('{').then_some(members) };
     // CAST needs exactly the struct's keys, and TRY_CAST takes those that it finds.
     let is_lenient = caster.on_failure == OnFailure::Null;
     members.retain(|(key, _)| !is_lenient || key.as_ref().is_some_and(|key| fields.find(key).is_some()));

@@ -55,7 +55,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, caster: Caster) -> Result
 
 /// Whether these are the members of a `row(…)`.
 pub(super) fn is_unnamed(fields: &Fields) -> bool {
-    !fields.is_empty() && fields.iter().enumerate().all(|(at, field)| *field.name() == format!("c{at}"))
+    !fields.is_empty() && fields.iter().all(|field| field.name().is_empty())
 }
 
 /// Members are matched by name, and at least one must match. Those without names are matched in order.
