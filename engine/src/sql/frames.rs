@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 
 use super::lineage::relate;
 use super::proof::Route;
+use super::range_window::RangeWindow;
 use crate::time::{Calendar, DAY, Every, HOUR, Period, Span, Zone};
 
 /// No clock change in use moves the clock further.
@@ -120,7 +121,7 @@ fn distances(function: &WindowFunction, key_type: &DataType) -> (Option<Period>,
             "row_number" | "rank" | "dense_rank" => return (None, peers),
             "lag" if looks_the_usual_way => return (None, peers),
             "lead" if looks_the_usual_way => return (peers, None),
-            "first_value" | "last_value" | "nth_value" | "over_range" => {}
+            "first_value" | "last_value" | "nth_value" | RangeWindow::NAME => {}
             _ => return (None, None),
         }
     }

@@ -26,6 +26,7 @@ mod maps;
 mod model;
 mod needs;
 mod optimise;
+mod physical;
 mod proof;
 mod prune;
 mod query;

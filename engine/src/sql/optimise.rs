@@ -24,10 +24,6 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-
-use super::barrier::AddBarriers;
 
 pub(super) fn optimise(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
     if matches!(plan, LogicalPlan::TableScan(_)) {
@@ -53,23 +49,6 @@ pub(super) fn optimise(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Resul
         _ => Ok(Transformed::no(node)),
     };
     Ok(plan.transform_up_with_subqueries(extract)?.data)
-}
-
-/// Without the rules that move filters, which the logical ones have done, and those that take short cuts.
-pub(super) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    const KEPT: [&str; 9] = [
-        "OutputRequirements",
-        "join_selection",
-        "EnsureRequirements",
-        "CombinePartialFinalAggregate",
-        "ProjectionPushdown",
-        "LimitPushdown",
-        "LimitedDistinctAggregation",
-        "EnsureCooperative",
-        "SanityCheckPlan",
-    ];
-    let stock = PhysicalOptimizer::new().rules.into_iter().filter(|rule| KEPT.contains(&rule.name()));
-    std::iter::once(Arc::new(AddBarriers) as _).chain(stock).collect()
 }
 
 /// An aggregate without keys, or with grouping sets, can give a row where its input has none. So even a condition

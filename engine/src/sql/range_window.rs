@@ -39,6 +39,8 @@ pub(super) struct RangeWindow {
 }
 
 impl RangeWindow {
+    pub const NAME: &str = "over_range";
+
     pub fn new(
         function: Arc<AggregateUDF>,
         is_distinct: bool,
@@ -55,7 +57,7 @@ impl RangeWindow {
 
 impl WindowUDFImpl for RangeWindow {
     fn name(&self) -> &str {
-        "over_range"
+        Self::NAME
     }
 
     fn signature(&self) -> &Signature {

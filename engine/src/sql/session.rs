@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::bind::{Purpose, bind};
 use super::library::Context;
-use super::optimise::{optimise, physical_rules};
-use super::{InputTable, Parsed, Query, aggregates, types};
+use super::optimise::optimise;
+use super::{InputTable, Parsed, Query, aggregates, physical, types};
 use crate::budget::Share;
 use crate::error::{Error, Result, guarded};
 use crate::table::Feed;
@@ -132,7 +132,7 @@ pub(super) fn state_in(zone: &Zone) -> Result<SessionState> {
     let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .with_physical_optimizer_rules(physical_rules())
+        .with_physical_optimizer_rules(physical::rules())
         .build();
     for function in aggregates::functions() {
         state.register_udaf(function.into())?;

@@ -73,6 +73,12 @@ impl Grouping for Call<'_, '_> {
             Error::data(format!("{}() does not take ({})", function.name(), given.join(", ")))
         })?;
         let output = function.return_field(&taken)?.data_type().clone();
+        // Equal intervals count once, and their normal form would respell them.
+        let has_interval =
+            |ty: &DataType| types::replaced(ty, &|ty| (*ty == types::INTERVAL).then_some(DataType::Null)) != *ty;
+        if is_distinct && has_interval(&types::canonical(&output, binder.context.zone)) {
+            return Err(unsupported("DISTINCT in an aggregate of intervals", "use SELECT DISTINCT in a subquery"));
+        }
         let mut exprs = Vec::new();
         for (argument, field) in arguments.iter().cloned().zip(&taken) {
             let argument = if is_distinct { comparable(argument, binder.context)? } else { argument };
@@ -103,10 +109,6 @@ impl Grouping for Call<'_, '_> {
 
     fn is_descending(&self) -> bool {
         self.modifiers.is_descending || self.binder.grouping.as_ref().is_some_and(|caller| caller.is_descending())
-    }
-
-    fn is_window(&self) -> bool {
-        self.modifiers.over.is_some() || self.binder.grouping.as_ref().is_some_and(|caller| caller.is_window())
     }
 }
 

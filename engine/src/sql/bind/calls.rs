@@ -102,7 +102,9 @@ impl Binder<'_> {
         if !function.within_group.is_empty()
             && (name == "mode" || name.contains("percentile") || name.contains("quantile"))
         {
-            arguments.splice(..0, std::mem::take(&mut order).into_iter().map(|(value, _)| value));
+            arguments.splice(..0, order.iter().map(|(value, _)| value.clone()));
+            // It settles a tie for the mode.
+            order.retain(|_| name == "mode");
         }
         let filter =
             function.filter.as_ref().map(|condition| self.condition(condition)).transpose()?.map(|test| test.expr);

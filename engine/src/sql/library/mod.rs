@@ -46,8 +46,6 @@ pub(super) trait Grouping {
 
     /// Whether the call has an ORDER BY whose first key is descending.
     fn is_descending(&self) -> bool;
-
-    fn is_window(&self) -> bool;
 }
 
 /// One aggregate as DataFusion runs it.
