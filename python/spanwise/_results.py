@@ -1,6 +1,6 @@
 """What the commands print with `--json`. Each `tables` lists a table after those that it reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -29,6 +29,8 @@ class TableReport:
     """The rows written to the built spans."""
     version: int | None
     """The Delta version after the run, once there is one."""
+    kept: list[str] = field(default_factory=list)
+    """Not computed again after an upgrade, because their rows cannot be reproduced."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +102,7 @@ def read_report(report: Any) -> Report:
             failed=[Failure(failure["span"], failure["error"]) for failure in table["failed"]],
             rows=table["rows"],
             version=table["version"],
+            kept=table.get("kept", []),
         )
 
     return Report({name: read(table) for name, table in report["tables"].items()}, report.get("stopped", False))
@@ -143,4 +146,5 @@ def _combine_tables(first: TableReport, then: TableReport) -> TableReport:
         failed=list(failed.values()),
         rows=first.rows + then.rows,
         version=then.version,
+        kept=sorted({*first.kept, *then.kept} - built),
     )

@@ -92,10 +92,6 @@ impl Grouping for Items<'_> {
     fn is_descending(&self) -> bool {
         false
     }
-
-    fn is_window(&self) -> bool {
-        false
-    }
 }
 
 fn bind_aggregate(mut arguments: Vec<Typed>, context: &Context) -> Result<Typed> {
