@@ -9,6 +9,8 @@ mod context;
 mod formatting;
 pub(super) mod json;
 mod lists;
+#[cfg(test)]
+mod manual;
 mod maps;
 mod math;
 mod other_dialects;
@@ -80,7 +82,6 @@ enum Body {
 struct Overload {
     signature: Signature,
     body: Body,
-    area: &'static str,
 }
 
 #[derive(Default)]
@@ -88,8 +89,8 @@ pub(super) struct Library {
     functions: HashMap<&'static str, Vec<Overload>>,
     /// By signature, or by name if they are private.
     kernels: HashMap<&'static str, Kernel>,
-    /// The headings of the manual's list of functions. The last one is being registered.
-    areas: Vec<&'static str>,
+    /// The sections of docs/functions.md. The last one is being registered.
+    areas: Vec<(&'static str, Vec<Overload>)>,
 }
 
 pub(super) fn library() -> &'static Library {
@@ -97,7 +98,7 @@ pub(super) fn library() -> &'static Library {
         let mut library = Library::default();
         super::casts::register(&mut library);
         super::keys::register(&mut library);
-        super::arithmetic::register(&mut library);
+        library.area("Operators on numbers", super::arithmetic::register);
         library.area("Conditions", conditional::register);
         library.area("Numbers", math::register);
         library.area("Text", text::register);
@@ -117,7 +118,7 @@ pub(super) fn library() -> &'static Library {
 
 impl Library {
     fn area(&mut self, heading: &'static str, register: fn(&mut Self)) {
-        self.areas.push(heading);
+        self.areas.push((heading, Vec::new()));
         register(self);
     }
 
@@ -162,9 +163,11 @@ impl Library {
 
     fn add(&mut self, signature: &'static str, body: Body) {
         let signature = Signature(signature);
-        let area = self.areas.last().copied().unwrap_or_default();
+        if let Some((_, overloads)) = self.areas.last_mut() {
+            overloads.push(Overload { signature, body });
+        }
         for name in signature.names() {
-            self.functions.entry(name).or_default().push(Overload { signature, body, area });
+            self.functions.entry(name).or_default().push(Overload { signature, body });
         }
     }
 

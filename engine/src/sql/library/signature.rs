@@ -40,7 +40,7 @@ impl Signature {
         self.0.find('(').map_or("", |at| &self.0[at..])
     }
 
-    fn parameters(self) -> Vec<&'static str> {
+    pub fn parameters(self) -> Vec<&'static str> {
         let listed = self.shape().trim_start_matches('(').split(')').next().unwrap_or_default();
         listed.split(", ").filter(|parameter| !parameter.is_empty()).collect()
     }
@@ -115,7 +115,7 @@ fn fit(parameter: &str, argument: &Typed, zone: &Zone) -> Option<(DataType, u32)
     }
 }
 
-fn named(name: &str, zone: &Zone) -> Option<DataType> {
+pub(super) fn named(name: &str, zone: &Zone) -> Option<DataType> {
     Some(match name {
         "boolean" => DataType::Boolean,
         "int" => DataType::Int32,

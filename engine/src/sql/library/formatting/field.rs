@@ -53,6 +53,7 @@ impl Field {
     pub fn write(&self, value: Value, out: &mut String) -> Option<()> {
         match (value, self.kind) {
             (Value::Text(text), None | Some('s')) => self.text(text, out),
+            (Value::Boolean(_), None | Some('s')) if self.has_zeros => return None,
             (Value::Boolean(truth), None | Some('s')) => self.text(if truth { "true" } else { "false" }, out),
             (Value::Boolean(truth), _) => self.integer(truth.into(), out)?,
             (Value::Integer(code @ 1..128), Some('c')) => self.text(&char::from(code as u8).to_string(), out),
@@ -114,9 +115,11 @@ impl Field {
             digits.make_ascii_uppercase();
         }
         let mut field = *self;
-        if self.has_zeros && !number.is_finite() {
-            // DuckDB puts the zeros after the word.
-            field = Self { has_zeros: false, fill: Some('0'), align: Some(Align::Left), ..field };
+        if !number.is_finite() {
+            // DuckDB pads these words as text, and puts zeros after them.
+            field.align = self.align.filter(|_| !self.has_zeros).or(Some(Align::Left));
+            field.fill = if self.has_zeros { Some('0') } else { self.fill };
+            field.has_zeros = false;
         }
         field.number(number.is_sign_negative(), "", &digits, out);
         Some(())

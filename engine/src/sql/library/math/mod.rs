@@ -20,7 +20,6 @@ pub(super) fn register(library: &mut Library) {
     library.rewrite("abs(number) -> $1", |arguments, context| keeping_type("abs", arguments, context));
     library.private("abs", abs);
     library.kernel("sign(double) -> int", |call| call.map(|x: f64| Ok(i32::from(x > 0.0) - i32::from(x < 0.0))));
-    library.sql("mod(number, number)", "$1 % $2");
     library.stock("random() -> double", "random");
 }
 
@@ -58,6 +57,7 @@ fn register_doubles(library: &mut Library) {
     library.kernel("even(double) -> double", |call| each(call, even));
     library.sql("fdiv(number, number)", "floor($1 / $2)");
     library.kernel("fmod(double, double) -> double", |call| each_pair(call, floored_remainder));
+    library.sql("fmod(float, float) -> float", "CAST(fmod(CAST($1 AS double), $2) AS float)");
     library.kernel("nextafter(double, double) -> double", |call| each_pair(call, libm::nextafter));
     library.kernel("nextafter(float, float) -> float", |call| call.map(|(x, to)| Ok(libm::nextafterf(x, to))));
     library.kernel("isnan(double) -> boolean", |call| call.map(|x: f64| Ok(x.is_nan())));
@@ -115,7 +115,11 @@ fn even(x: f64) -> f64 {
 
 /// It has the sign of the divisor, unlike `%`.
 fn floored_remainder(x: f64, divisor: f64) -> f64 {
-    x - divisor * (x / divisor).floor()
+    match x % divisor {
+        0.0 => 0.0,
+        remainder if (remainder < 0.0) != (divisor < 0.0) => remainder + divisor,
+        remainder => remainder,
+    }
 }
 
 fn gcd(a: i128, b: i128) -> i128 {

@@ -135,7 +135,7 @@ impl Mode {
         quotient + i128::from(goes_outward) * remainder.signum()
     }
 
-    /// Scales, rounds and scales back, with the rounding errors that DuckDB has. A number that overflows on the way stays.
+    /// Scales, rounds and scales back, with DuckDB's rounding errors. A number that overflows on the way stays.
     #[inline]
     fn double(self, x: f64, digits: i64) -> f64 {
         let factor = match digits.unsigned_abs() {
@@ -145,8 +145,26 @@ impl Mode {
         if digits < 0 && factor.is_infinite() && x.is_finite() && self != Self::TowardZero {
             return 0.0;
         }
-        let rounded = if digits < 0 { self.whole(x / factor) * factor } else { self.whole(x * factor) / factor };
+        let rounded = match digits {
+            ..=-1 => self.whole(x / factor) * factor,
+            1..=22 if matches!(self, Self::HalfAwayFromZero | Self::HalfToEven) => self.nearest(x, factor) / factor,
+            _ => self.whole(x * factor) / factor,
+        };
         if rounded.is_finite() { rounded } else { x }
+    }
+
+    /// Rounds a product, whose own rounding error may have made it look like a tie. 2.675 is a little less than it seems.
+    #[inline]
+    fn nearest(self, x: f64, factor: f64) -> f64 {
+        let product = x * factor;
+        let whole = self.whole(product);
+        if (whole - product).abs() != 0.5 {
+            return whole;
+        }
+        match x.mul_add(factor, -product) {
+            0.0 => whole,
+            error => (product + 0.5_f64.copysign(error)).copysign(x),
+        }
     }
 
     #[inline]

@@ -68,6 +68,7 @@ fn extract(call: &Call) -> Result<ArrayRef> {
             None => None,
             Some(Err(_)) => return Err(Error::data("regexp_extract() takes no negative group")),
             Some(Ok(0)) => pattern.regex.find(text).map(|found| found.as_str()),
+            Some(Ok(group)) if group >= pattern.regex.captures_len() => None,
             Some(Ok(group)) => pattern.capture(text, 0).map(|_| pattern.group(text, group).unwrap_or_default()),
         };
         Ok(found.unwrap_or(if pattern.options.keeps_text { text } else { "" }))
@@ -207,7 +208,7 @@ fn split_at(call: &Call) -> Result<ArrayRef> {
     call.map(|(text, source, letters): (&str, Option<&str>, &str)| {
         let Some(source) = source else { return Ok(vec![text]) };
         let regex = &patterns.get(source, letters)?.regex;
-        Ok(split(text, |from| regex.find_at(text, from).map(|found| found.range())).collect())
+        Ok(split(text, source, |from| regex.find_at(text, from).map(|found| found.range())).collect())
     })
 }
 

@@ -5,18 +5,18 @@ mod encodings;
 mod parts;
 mod similarity;
 
-use std::sync::Arc;
-
 use arrow::array::ArrayRef;
-use arrow::compute::like;
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, Like};
 pub(super) use parts::split;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::writing::{Growth, count};
-use super::{Call, Library};
+use super::{Call, Context, Library};
 use crate::error::{Error, Result, quote};
+use crate::sql::typed::Typed;
 use crate::sql::types::TEXT;
 
 pub(super) fn register(library: &mut Library) {
@@ -44,7 +44,7 @@ fn register_searches(library: &mut Library) {
     library.stock("starts_with prefix(text, text) -> boolean", "starts_with");
     library.stock("ends_with suffix(text, text) -> boolean", "ends_with");
     library.stock("instr strpos position(text, text) -> bigint", "strpos");
-    library.kernel("like_escape(text, text, text) -> boolean", like_escape);
+    library.rewrite("like_escape(text, text, text) -> boolean", like_escape);
     library.sql("ilike_escape(text, text, text) -> boolean", "like_escape(lower($1), lower($2), $3)");
     library.sql("not_like_escape(text, text, text) -> boolean", "NOT like_escape($1, $2, $3)");
     library.sql("not_ilike_escape(text, text, text) -> boolean", "NOT ilike_escape($1, $2, $3)");
@@ -173,26 +173,9 @@ fn reverse(text: &str, out: &mut String) -> Result<()> {
     Ok(())
 }
 
-fn like_escape(call: &Call) -> Result<ArrayRef> {
-    let patterns = Call::new(&call.arguments[1..], call.rows, &TEXT, call.zone)?.write(backslash_pattern)?;
-    Ok(Arc::new(like(&call.array(0)?, &patterns)?))
-}
-
-/// The same pattern of LIKE with a backslash as its escape, which is the only one that Arrow knows.
-fn backslash_pattern((pattern, escape): (&str, &str), out: &mut String) -> Result<()> {
-    if length(escape) > 1 {
-        return Err(Error::data(format!("the escape {} is more than one character", quote(escape))));
-    }
-    let mut characters = pattern.chars();
-    while let Some(character) = characters.next() {
-        if escape.starts_with(character) {
-            let unfinished = || Error::data(format!("the pattern {} ends with its escape", quote(pattern)));
-            out.extend(['\\', characters.next().ok_or_else(unfinished)?]);
-        } else if character == '\\' {
-            out.push_str(r"\\");
-        } else {
-            out.push(character);
-        }
-    }
-    Ok(())
+fn like_escape(mut arguments: Vec<Typed>, context: &Context) -> Result<Typed> {
+    let text = arguments.remove(0);
+    let pattern = context.private("like_pattern", arguments, TEXT)?;
+    let like = Like::new(false, Box::new(text.expr), Box::new(pattern.expr), None, false);
+    Ok(Typed::new(Expr::Like(like), DataType::Boolean))
 }

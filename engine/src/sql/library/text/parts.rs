@@ -99,7 +99,7 @@ fn split_part<'a>((text, separator, position): (&'a str, &'a str, i64)) -> Resul
 }
 
 fn split_at_text<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
-    split(text, move |from| {
+    split(text, separator, move |from| {
         let rest = &text[from..];
         // A search for one character needs no set-up.
         let found = if let &[byte] = separator.as_bytes() { rest.find(char::from(byte)) } else { rest.find(separator) };
@@ -108,18 +108,19 @@ fn split_at_text<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = 
 }
 
 /// The parts between separators. `find` gives the first one from a byte on; an empty one there splits off a character.
-pub(in crate::sql::library) fn split(
-    text: &str,
+pub(in crate::sql::library) fn split<'a>(
+    text: &'a str,
+    separator: &str,
     find: impl Fn(usize) -> Option<Range<usize>>,
-) -> impl Iterator<Item = &str> {
-    let mut next = if text.is_empty() && find(0).is_some() { None } else { Some(0) };
+) -> impl Iterator<Item = &'a str> {
+    let mut next = Some(0).filter(|_| !(text.is_empty() && separator.is_empty()));
     std::iter::from_fn(move || {
         let start = next.take()?;
         let rest = &text[start..];
-        let Some(separator) = find(start) else { return Some(rest) };
-        if separator.end > start {
-            next = Some(separator.end);
-            return Some(&text[start..separator.start]);
+        let Some(found) = find(start) else { return Some(rest) };
+        if found.end > start {
+            next = Some(found.end);
+            return Some(&text[start..found.start]);
         }
         let first = characters(rest, 0, 1);
         next = (first.len() < rest.len()).then_some(start + first.len());
