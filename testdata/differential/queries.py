@@ -101,7 +101,9 @@ class Queries(Relations):
         keys = [column.node for column in columns]
         clause = listed(keys)
         key = keys or None
-        if keys and not scope.time and self.chance(0.2):
+        # Spanwise refuses a constant among the keys of grouping sets.
+        inputs = {column.node for column in scope.columns}
+        if keys and not scope.time and self.chance(0.2) and all(inputs & set(descendants(each)) for each in keys):
             key = None
             sets = sql("GROUPING SETS ((", together(keys), "), (", keys[-1], "), ())")
             clause = self.pick(
