@@ -54,7 +54,7 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, caster: Caster) -> Result
 }
 
 /// Whether these are the members of a `row(…)`.
-pub(super) fn is_unnamed(fields: &Fields) -> bool {
+pub(in crate::sql) fn is_unnamed(fields: &Fields) -> bool {
     !fields.is_empty() && fields.iter().all(|field| field.name().is_empty())
 }
 

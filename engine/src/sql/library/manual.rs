@@ -166,8 +166,4 @@ impl Grouping for Groups {
     fn is_descending(&self) -> bool {
         false
     }
-
-    fn is_window(&self) -> bool {
-        false
-    }
 }

@@ -1,10 +1,11 @@
 //! Makes JSON of SQL's values.
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Decimal128Type, Fields, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 
 use super::document::{checked, compact, malformed, write_double, write_string};
 use crate::error::{Error, Result};
+use crate::sql::casts::is_unnamed;
 use crate::sql::library::{Call, Context, Library};
 use crate::sql::typed::Typed;
 use crate::sql::types::{self, JSON, TEXT};
@@ -110,11 +111,6 @@ fn write_member(pair: &[ArrayRef], row: usize, out: &mut String) -> Result<()> {
     write(&pair[1], row, out)
 }
 
-/// Whether a struct is one that `row()` made, whose members have only their places as names.
-fn is_tuple(members: &Fields) -> bool {
-    members.iter().enumerate().all(|(at, member)| *member.name() == format!("c{at}"))
-}
-
 fn write(values: &dyn Array, row: usize, out: &mut String) -> Result<()> {
     match values.data_type() {
         _ if is_null(values, row) => out.push_str("null"),
@@ -131,7 +127,7 @@ fn write(values: &dyn Array, row: usize, out: &mut String) -> Result<()> {
             let items = values.as_list::<i32>().value(row);
             write_all(['[', ']'], 0..items.len(), out, |at, out| write(&items, at, out))?;
         }
-        DataType::Struct(members) if is_tuple(members) => {
+        DataType::Struct(members) if is_unnamed(members) => {
             write_all(['[', ']'], values.as_struct().columns(), out, |member, out| write(member, row, out))?;
         }
         DataType::Struct(members) => {
