@@ -25,6 +25,8 @@ use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::typed::literal;
+
 pub(super) fn optimise(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
     if matches!(plan, LogicalPlan::TableScan(_)) {
         return Ok(plan);
@@ -153,7 +155,7 @@ pub(super) fn folded(expr: Expr) -> Transformed<Expr> {
     };
     let is_constant = is_pure && expr.apply_children(go_on).is_ok_and(|end| end != TreeNodeRecursion::Stop);
     match is_constant.then(|| evaluate(&expr)) {
-        Some(Ok(value)) => Transformed::yes(Expr::Literal(value, None)),
+        Some(Ok(value)) => Transformed::yes(literal(value)),
         _ => Transformed::no(expr),
     }
 }

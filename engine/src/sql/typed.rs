@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
-use super::types::{self, TEXT};
+use super::types::{self, TEXT, TIMESTAMP};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -22,7 +22,7 @@ impl Typed {
 
     pub fn of(value: impl Into<ScalarValue>) -> Self {
         let value = value.into();
-        Self { ty: value.data_type(), expr: Expr::Literal(value, None), is_literal: false }
+        Self { ty: value.data_type(), expr: literal(value), is_literal: false }
     }
 
     pub fn text(text: impl Into<String>) -> Self {
@@ -61,6 +61,12 @@ impl Typed {
         let is_int = self.is_literal && self.constant_integer().is_some_and(|value| i32::try_from(value).is_ok());
         if is_int { DataType::Int32 } else { self.ty.clone() }
     }
+}
+
+/// DataFusion takes a wall time and an instant for equal if their numbers are. Empty metadata tells them apart.
+pub(super) fn literal(value: ScalarValue) -> Expr {
+    let metadata = (value.data_type() == TIMESTAMP).then(Default::default);
+    Expr::Literal(value, metadata)
 }
 
 /// The type that holds all these values. `place` says where they meet, such as "CASE".

@@ -61,9 +61,9 @@ impl Binder<'_> {
             }
             ("try", _) => return Err(unsupported("TRY", "use TRY_CAST, try_strptime, nullif or CASE")),
             ("count", [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) => {}
-            ("struct_pack" | "struct_insert", _) => {
+            ("struct_pack" | "struct_insert" | "struct_update", _) => {
                 for argument in written {
-                    arguments.extend(self.named_argument(argument, name == "struct_insert" && arguments.is_empty())?);
+                    arguments.extend(self.named_argument(argument, name != "struct_pack" && arguments.is_empty())?);
                 }
                 return self.context.call(if name == "struct_pack" { "named_struct" } else { &name }, arguments);
             }

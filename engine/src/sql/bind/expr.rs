@@ -97,6 +97,14 @@ impl Binder<'_> {
                 let pairs = members.iter().map(member).collect::<Result<Vec<_>>>()?;
                 self.context.call("named_struct", pairs.concat())
             }
+            E::Struct { values, fields } if fields.is_empty() => {
+                let member = |(at, value): (usize, &ast::Expr)| match value {
+                    E::Named { expr, name } => Ok([Typed::text(&name.value), self.expr(expr)?]),
+                    _ => Ok([Typed::text(format!("c{at}")), self.expr(value)?]),
+                };
+                let pairs = values.iter().enumerate().map(member).collect::<Result<Vec<_>>>()?;
+                self.context.call("named_struct", pairs.concat())
+            }
             E::Map(map) => {
                 let keys = self.call_on("list_value", map.entries.iter().map(|entry| &*entry.key))?;
                 let values = self.call_on("list_value", map.entries.iter().map(|entry| &*entry.value))?;

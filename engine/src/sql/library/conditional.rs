@@ -32,7 +32,7 @@ pub(super) fn register(library: &mut Library) {
     library.kernel("least(T, T...) -> T", |call| extreme(call, Ordering::Less));
     library.rewrite("error(text)", |message, context| context.private("error", message, DataType::Null));
     library.rewrite("arrow_typeof(any)", |value, _| Ok(Typed::text(value[0].ty.to_string())));
-library.refuse("typeof pg_typeof(any)", "DESCRIBE the query");
+    library.refuse("typeof pg_typeof(any)", "DESCRIBE the query");
     library.refuse("arrow_cast arrow_try_cast cast_to_type try_cast_to_type(any...)", "use CAST or TRY_CAST");
 
     library.private("error", |call| {

@@ -31,6 +31,17 @@ pub(super) fn register(library: &mut Library) {
     library.rewrite("struct_insert(struct, any, any, any...)", |mut arguments, context| {
         pack([members(&arguments.remove(0), context)?, named(arguments)?].concat(), context)
     });
+    library.rewrite("struct_update(struct, any, any, any...)", |mut arguments, context| {
+        let mut members = members(&arguments.remove(0), context)?;
+        for new in named(arguments)? {
+            match members.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case(&new.0)) {
+                Some(old) => *old = new,
+                None => members.push(new),
+            }
+        }
+        pack(members, context)
+    });
+    library.refuse("union_extract union_tag(any...)", "use a struct");
 }
 
 /// The type of a `row(…)`.

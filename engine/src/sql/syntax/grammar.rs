@@ -95,7 +95,7 @@ impl Dialect for Grammar {
         supports_notnull_operator supports_numeric_literal_underscores supports_order_by_all
         supports_parens_around_table_factor supports_select_wildcard_except supports_select_wildcard_exclude
         supports_select_wildcard_ilike supports_select_wildcard_rename supports_select_wildcard_replace
-        supports_string_escape_constant supports_trailing_commas supports_unicode_string_literal
+        supports_string_escape_constant supports_struct_literal supports_trailing_commas supports_unicode_string_literal
         supports_values_as_table_factor supports_window_clause_named_window_reference
         supports_window_function_null_treatment_arg
     }
