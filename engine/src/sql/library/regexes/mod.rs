@@ -103,7 +103,7 @@ fn extract_all(call: &Call) -> Result<ArrayRef> {
             pattern.require_group(group)?;
             all.push(pattern.group(text, group));
             match found.end() {
-                end if end > from => from = end,
+                end if !found.is_empty() => from = end,
                 end if end == text.len() => break,
                 end => from = text.ceil_char_boundary(end + 1),
             }
