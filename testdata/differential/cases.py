@@ -1,4 +1,4 @@
-"""Plays the queries in cases/, each of which must give DuckDB's answer, and some whose planning must stay cheap.
+"""Plays the queries in cases/, each of which must give DuckDB's answer, and some long ones.
 
     cases.py [FILE…]
 
@@ -16,7 +16,6 @@ An entry is a line and the indented ones after it. Lines that start with `#` are
 """
 
 import re
-import resource
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -28,7 +27,6 @@ from compare import Answer, Refusal, Verdict, judge
 from engines import DuckDB, Engines, Outcome
 from stored import Models
 
-PLANNING_SECONDS = 1
 
 
 def as_query(text: str) -> str:
@@ -91,7 +89,7 @@ def play(path: Path) -> Iterator[Outcome]:
 
 
 def long_queries() -> Iterator[str]:
-    """Each takes seconds or gigabytes if some step of planning is quadratic or exponential."""
+    """benches/planning.py times these."""
     tables = {"t": pa.table({"id": [1, 2], "x": [None, 5]}), "wide": pa.table({f"c{n}": [n] for n in range(4000)})}
     queries = {
         "15 full joins": "SELECT id FROM t " + " ".join(f"FULL JOIN t t{n} USING (id)" for n in range(15)),
@@ -100,14 +98,9 @@ def long_queries() -> Iterator[str]:
         "4,000 columns": "SELECT * FROM wide",
     }
     with Engines(tables) as engines:
-        for name, query in queries.items():
-            before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-            [outcome] = engines.compare([query])
-            seconds = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+        for name, outcome in zip(queries, engines.compare(list(queries.values())), strict=True):
             if outcome.verdict is not Verdict.SAME:
                 yield str(Outcome(name, outcome.verdict, outcome.ours, outcome.theirs))
-            elif seconds > PLANNING_SECONDS:
-                yield f"{name} took {seconds:.1f} s of CPU"
 
 
 def main() -> int:

@@ -83,7 +83,6 @@ pub(super) fn register(library: &mut Library) {
     ] {
         library.rewrite(signature, |arguments, context| context.call("+", arguments));
     }
-    library.refuse("dateadd(any...)", "write date + INTERVAL (n) DAY");
 
     for signature in ["timezone(text, timestamp) -> timestamptz", "timezone(text, timestamptz) -> timestamp"] {
         library.rewrite(signature, at_time_zone);
