@@ -134,11 +134,11 @@ impl Query {
         let ordered = JoinOrder::new(Some(&feeds), true).order(self.optimised.clone())?;
         let plan = runtime.block_on(state.query_planner().create_physical_plan(&ordered, &state))?;
         let is_local = |node: &Arc<dyn ExecutionPlan>| {
-            Ok(["RecursiveQueryExec", "LazyMemoryExec", "AnalyzeExec", "ExplainExec"].contains(&node.name()))
+            Ok(["Shared", "RecursiveQueryExec", "LazyMemoryExec", "AnalyzeExec", "ExplainExec"].contains(&node.name()))
         };
         if plan.exists(is_local)? || has_lambda(&self.optimised)? {
             (options.on_event)(Event::Warning(
-                "this query runs here: EXPLAIN, recursion, lambdas and series are not distributed",
+                "this query runs here: EXPLAIN, recursion, lambdas, series and rows that are used twice are not distributed",
             ));
             return Ok(None);
         }

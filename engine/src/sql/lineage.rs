@@ -57,7 +57,7 @@ pub(super) fn below(plan: &LogicalPlan, column: usize) -> Below<'_> {
                 || unnest.list_type_columns.iter().any(|(list, _)| *list == from);
             if unnested { Below::Unknown } else { Below::Column(from) }
         }
-        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::SubqueryAlias(_) => Below::Column(column),
+        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Extension(_) => Below::Column(column),
         _ => Below::Unknown,
     }
 }

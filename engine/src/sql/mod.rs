@@ -33,6 +33,7 @@ mod query;
 mod range_window;
 mod scan;
 mod session;
+mod shared;
 mod spill;
 #[cfg(test)]
 mod stock_tests;

@@ -54,7 +54,7 @@ pub(super) fn optimise(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Resul
 }
 
 /// An aggregate without keys, or with grouping sets, can give a row where its input has none. So even a condition
-/// that uses no column must stay above it.
+/// that uses no column must stay above it, as it must above rows that are shared.
 #[derive(Debug)]
 struct PushDownFilters;
 
@@ -76,6 +76,7 @@ impl OptimizerRule for PushDownFilters {
             LogicalPlan::Aggregate(aggregate) if matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)]) => {
                 Ok(Transformed::no(plan))
             }
+            LogicalPlan::Extension(_) => Ok(Transformed::no(plan)),
             _ => PushDownFilter::new().rewrite(plan, config),
         }
     }

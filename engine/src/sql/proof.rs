@@ -151,9 +151,9 @@ fn walk(plan: &LogicalPlan, demand: Demanded, filters: &[&Expr], scans: &mut Vec
         LogicalPlan::Projection(_)
         | LogicalPlan::Aggregate(_)
         | LogicalPlan::Sort(_)
-        | LogicalPlan::SubqueryAlias(_)
+        | LogicalPlan::Extension(_)
         | LogicalPlan::Unnest(_) => each_input(descend(plan, demand)),
-        _ => each_input(Err("a recursive or lateral subquery reads it")),
+        _ => each_input(Err("a recursive query reads it")),
     }
 }
 

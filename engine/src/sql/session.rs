@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::bind::{Purpose, bind};
 use super::library::Context;
 use super::optimise::optimise;
-use super::{InputTable, Parsed, Query, aggregates, physical, types};
+use super::{InputTable, Parsed, Query, aggregates, physical, shared, types};
 use crate::budget::Share;
 use crate::error::{Error, Result, guarded};
 use crate::table::Feed;
@@ -99,7 +99,7 @@ impl Session {
         let mut is_stateful = false;
         optimised.apply_with_subqueries(|node| {
             is_stateful |= match node {
-                LogicalPlan::Subquery(_) | LogicalPlan::RecursiveQuery(_) => true,
+                LogicalPlan::Subquery(_) | LogicalPlan::RecursiveQuery(_) | LogicalPlan::Extension(_) => true,
                 LogicalPlan::TableScan(scan) => InputTable::of(scan).is_none(),
                 _ => false,
             };
@@ -132,6 +132,7 @@ pub(super) fn state_in(zone: &Zone) -> Result<SessionState> {
     let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
+        .with_query_planner(Arc::new(shared::Planner))
         .with_physical_optimizer_rules(physical::rules())
         .build();
     for function in aggregates::functions() {

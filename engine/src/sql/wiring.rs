@@ -78,7 +78,7 @@ impl Node<'_> {
         let below: Vec<u64> = self.inputs.iter().map(|input| input.rows).collect();
         let expressions = || self.plan.expressions().iter().map(|expr| self.value(expr)).collect::<Vec<_>>();
         let own = match self.plan {
-            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => return below[0],
+            LogicalPlan::Projection(_) | LogicalPlan::Extension(_) => return below[0],
             // A key that is always NULL splits no group.
             LogicalPlan::Aggregate(aggregate) => {
                 hash((aggregate.group_expr.is_empty(), Vec::from_iter(expressions().into_iter().flatten())))

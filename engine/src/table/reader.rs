@@ -1,5 +1,6 @@
 //! Reads partitions, from memory where a job left them there and otherwise from their files.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -25,7 +26,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::project::Layout;
 use crate::store::Store;
 use crate::time::{Calendar, DAY, Span};
-use crate::values::{in_zone, same_name};
+use crate::values::{folded, in_zone, same_name};
 
 pub(super) const BATCH_ROWS: usize = 8192;
 /// A file with fewer rows is not worth dividing among cores.
@@ -185,7 +186,8 @@ pub(super) fn parquet_reader(
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let mut metadata = ArrowReaderMetadata::try_new(metadata.into(), options)?;
     let fields = metadata.schema().fields().clone();
-    let wanted = |index: &usize| names.iter().any(|name| same_name(name, fields[*index].name()));
+    let names: HashSet<String> = names.iter().map(|name| folded(name).collect()).collect();
+    let wanted = |index: &usize| names.contains(&folded(fields[*index].name()).collect::<String>());
     let roots: Vec<usize> = (0..fields.len()).filter(wanted).collect();
     if roots.iter().any(|index| *fields[*index].data_type() == DataType::Utf8) {
         let as_view = |field: &Arc<Field>| match field.data_type() {
@@ -213,19 +215,25 @@ pub(crate) fn column_named<'a>(batch: &'a RecordBatch, name: &str) -> Option<&'a
 
 fn arrange(batch: &RecordBatch, schema: &SchemaRef, key: impl Fn() -> String) -> Result<RecordBatch> {
     let rows = batch.num_rows();
-    let arrays = schema.fields().iter().map(|field| match (column_named(batch, field.name()), field.data_type()) {
-        (None, _) if field.name() == PARTITION_KEY => {
-            Ok(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(key(), rows))) as ArrayRef)
-        }
-        (None, wanted) | (_, wanted @ DataType::Null) => Ok(new_null_array(wanted, rows)),
-        (Some(array), wanted) if array.data_type() == wanted => Ok(array.clone()),
-        (Some(array), wanted @ DataType::Timestamp(..))
-            if array.as_primitive_opt::<TimestampMicrosecondType>().is_some() =>
-        {
-            Ok(in_zone(array, wanted))
-        }
-        (Some(array), wanted) => cast(array, wanted),
-    });
+    // Usually each column is in its place already, and a wide table needs no search.
+    let column = |at: usize, name: &str| match batch.schema_ref().fields().get(at) {
+        Some(own) if own.name().eq_ignore_ascii_case(name) => Some(batch.column(at)),
+        _ => column_named(batch, name),
+    };
+    let arrays =
+        schema.fields().iter().enumerate().map(|(at, field)| match (column(at, field.name()), field.data_type()) {
+            (None, _) if field.name() == PARTITION_KEY => {
+                Ok(Arc::new(StringViewArray::from_iter_values(std::iter::repeat_n(key(), rows))) as ArrayRef)
+            }
+            (None, wanted) | (_, wanted @ DataType::Null) => Ok(new_null_array(wanted, rows)),
+            (Some(array), wanted) if array.data_type() == wanted => Ok(array.clone()),
+            (Some(array), wanted @ DataType::Timestamp(..))
+                if array.as_primitive_opt::<TimestampMicrosecondType>().is_some() =>
+            {
+                Ok(in_zone(array, wanted))
+            }
+            (Some(array), wanted) => cast(array, wanted),
+        });
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_, _>>()?, &options)?)
 }

@@ -29,10 +29,11 @@ pub const MAX_COLUMNS: usize = 4096;
 
 /// Whether two headers name one column: letter case and spacing aside.
 pub fn same_name(a: &str, b: &str) -> bool {
-    fn fold(name: &str) -> impl Iterator<Item = char> {
-        name.trim().chars().flat_map(char::to_lowercase).map(|c| if c == ' ' || c == '-' { '_' } else { c })
-    }
-    a == b || fold(a).eq(fold(b))
+    a == b || folded(a).eq(folded(b))
+}
+
+pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
+    name.trim().chars().flat_map(char::to_lowercase).map(|c| if c == ' ' || c == '-' { '_' } else { c })
 }
 
 /// Reads values that a database has printed, as a type that holds them. A fault comes with its row.

@@ -3,13 +3,14 @@
 //! Both sides are put in one list, in order of time within each key. The time of the last right row so far then
 //! tells each left row the time of its match, and an equi-join fetches that row. The cost is that of a sort.
 
-use datafusion::common::{JoinType, ScalarValue};
+use datafusion::common::JoinType;
 use datafusion::functions_window::nth_value::last_value_udwf;
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, WindowFrame, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, WindowFrame};
 
 use super::decorrelate::is_correlated;
+use super::grouping::Keys;
 use super::plans::{self, columns_of, named, type_in};
 use super::{Binder, unsupported};
 use crate::error::{Error, Result};
@@ -27,7 +28,7 @@ type Comparison = ([Expr; 2], Operator);
 
 impl Binder<'_> {
     pub(super) fn asof_join(
-        &self,
+        &mut self,
         sides: [LogicalPlan; 2],
         kind: JoinType,
         conditions: Vec<Typed>,
@@ -45,7 +46,7 @@ impl Binder<'_> {
             .partition(|(_, operator)| matches!(operator, Operator::Eq | Operator::IsNotDistinctFrom));
         let Ok([([left_time, right_time], operator)]) = <[_; 1]>::try_from(times) else { return Err(misshapen()) };
         let [left, right] = sides;
-        let right = plans::filter(right, vec![right_time.clone().is_not_null()])?;
+        let right = plans::filter(self.shared(right, self.number())?, vec![right_time.clone().is_not_null()])?;
         let left_columns = columns_of(&left);
 
         // The list's columns: the left side's, the keys, the time, and the time again in right rows only.
@@ -77,10 +78,9 @@ impl Binder<'_> {
         let restored = columns.into_iter().zip(&left_columns).filter_map(restore);
         let left = plans::project(list, restored.chain([matched.clone().into()]).collect())?;
 
-        // Of right rows with the same key and time, one counts.
-        let partition = keys.iter().map(|([_, key], _)| key.clone()).chain([right_time.clone()]).collect();
-        let (right, number) = self.number_rows(right, partition, Vec::new())?;
-        let right = plans::filter(right, vec![number.eq(lit(ScalarValue::Int64(Some(1))))])?;
+        let keys_and_time = keys.iter().map(|([_, key], _)| key).chain([&right_time]);
+        let right =
+            self.one_row_for_each(right.clone(), keys_and_time.map(|key| typed(key, &right)).collect::<Result<_>>()?)?;
         let equal = |([a, b], operator): Comparison| datafusion::logical_expr::binary_expr(a, operator, b);
         plans::join(
             left,
@@ -88,6 +88,18 @@ impl Binder<'_> {
             kind,
             keys.into_iter().map(equal).chain([Expr::from(matched).eq(right_time)]).collect(),
         )
+    }
+
+    /// Of rows with the same keys, any one. Its columns keep their names.
+    fn one_row_for_each(&mut self, plan: LogicalPlan, keys: Vec<Typed>) -> Result<LogicalPlan> {
+        self.within(Vec::new(), |binder| {
+            let mut firsts = Vec::new();
+            for column in plan.schema().columns() {
+                let value = Typed::new(column.clone().into(), type_in(&column.clone().into(), &plan)?);
+                firsts.push(named(binder.plain_aggregate("first", vec![value])?.expr, &column));
+            }
+            plans::project(binder.grouped(plan, Keys::plain(keys), Vec::new())?, firsts)
+        })
     }
 }
 

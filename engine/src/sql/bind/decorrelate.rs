@@ -73,7 +73,7 @@ impl Binder<'_> {
         let domain = Domain::new(self, &outer, &inner)?;
         let inner = domain.push(&inner)?;
         conditions.extend(domain.matches(&inner)?);
-        plans::join(outer, inner.plan, kind, conditions)
+        plans::join(domain.outer(), inner.plan, kind, conditions)
     }
 
     fn apply_above(&self, outer: &LogicalPlan, inner: &LogicalPlan) -> Result<Option<LogicalPlan>> {
@@ -99,7 +99,7 @@ impl Binder<'_> {
                 let domain = Domain::new(self, outer, inner)?;
                 let (groups, results) = domain.groups(aggregate)?;
                 let matches = domain.matches(&groups)?;
-                let plan = plans::join(outer.clone(), groups.plan, JoinType::Left, matches)?;
+                let plan = plans::join(domain.outer(), groups.plan, JoinType::Left, matches)?;
                 plans::project(plan, [columns_of(outer), results].concat())?
             }
             _ => return Ok(None),

@@ -1,5 +1,6 @@
 //! Runs a correlated subquery once for all the values that it takes from the outer plan.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
@@ -21,6 +22,8 @@ use crate::sql::typed::Typed;
 pub(super) struct Domain<'b, 'a> {
     binder: &'b Binder<'a>,
     outer: &'b LogicalPlan,
+    /// The outer plan as the domain reads it, once it does.
+    shared: OnceCell<LogicalPlan>,
     /// Expressions of outer columns alone, as the subquery refers to them.
     keys: Vec<Expr>,
 }
@@ -35,7 +38,7 @@ pub(super) struct Pushed {
 
 impl<'b, 'a> Domain<'b, 'a> {
     pub fn new(binder: &'b Binder<'a>, outer: &'b LogicalPlan, inner: &LogicalPlan) -> Result<Self> {
-        let mut domain = Self { binder, outer, keys: Vec::new() };
+        let mut domain = Self { binder, outer, shared: OnceCell::new(), keys: Vec::new() };
         let mut keys = Vec::new();
         inner.apply(|node| {
             node.apply_expressions(|expr| {
@@ -84,6 +87,11 @@ impl<'b, 'a> Domain<'b, 'a> {
         self.keys.iter().map(key).collect()
     }
 
+    /// The outer plan, which has every value that the domain was given.
+    pub fn outer(&self) -> LogicalPlan {
+        self.shared.get().unwrap_or(self.outer).clone()
+    }
+
     /// The conditions that join the outer plan to its own rows of the subquery.
     pub fn matches(&self, inner: &Pushed) -> Result<Vec<Expr>> {
         Ok(equal(self.outer_keys()?, inner.keys.clone(), inner.may_be_null))
@@ -99,7 +107,11 @@ impl<'b, 'a> Domain<'b, 'a> {
 
     fn values(&self) -> Result<Pushed> {
         let (definitions, keys) = self.define(self.outer_keys()?);
-        Ok(Pushed { plan: plans::aggregate(self.outer.clone(), definitions, Vec::new())?, keys, may_be_null: true })
+        if self.shared.get().is_none() {
+            let shared = self.binder.shared(self.outer.clone(), self.binder.number())?;
+            self.shared.get_or_init(|| shared);
+        }
+        Ok(Pushed { plan: plans::aggregate(self.outer(), definitions, Vec::new())?, keys, may_be_null: true })
     }
 
     /// An expression of the subquery, over the columns of `input`.

@@ -195,8 +195,7 @@ impl Binder<'_> {
             B::PGOverlap => "list_has_any",
             B::PGRegexMatch | B::PGRegexNotMatch | B::PGRegexIMatch | B::PGRegexNotIMatch => {
                 let options = matches!(operator, B::PGRegexIMatch | B::PGRegexNotIMatch).then(|| Typed::text("i"));
-                let test =
-                    self.context.call("regexp_full_match", [left, right].into_iter().chain(options).collect())?;
+                let test = self.context.call("regexp_matches", [left, right].into_iter().chain(options).collect())?;
                 return Ok(self.negated(test, matches!(operator, B::PGRegexNotMatch | B::PGRegexNotIMatch)));
             }
             B::PGLikeMatch | B::PGNotLikeMatch | B::PGILikeMatch | B::PGNotILikeMatch => {

@@ -137,9 +137,21 @@ impl<'a> Binder<'a> {
 
     /// A column that nothing else in the statement is called. The label is for readers of `EXPLAIN`.
     fn fresh(&self, label: &str) -> Column {
-        self.columns.update(|count| count + 1);
         let label: String = label.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').take(32).collect();
-        Column::new_unqualified(format!("{}#{}", label.to_ascii_lowercase(), self.columns.get()))
+        Column::new_unqualified(format!("{}#{}", label.to_ascii_lowercase(), self.number()))
+    }
+
+    fn number(&self) -> usize {
+        self.columns.update(|count| count + 1);
+        self.columns.get()
+    }
+
+    /// For a plan that is about to be copied, so that the copies agree.
+    fn shared(&self, plan: LogicalPlan, id: usize) -> Result<LogicalPlan> {
+        if self.is_in_recursion() || !subquery::outer_references(&plan)?.is_empty() {
+            return Ok(plan);
+        }
+        Ok(super::shared::share(plan, id)?)
     }
 
     /// A column as a value. Its type is kept for the subqueries that may refer to it.

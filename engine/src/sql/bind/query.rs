@@ -1,5 +1,6 @@
 //! A query around its body: `WITH`, `ORDER BY` and `LIMIT`.
 
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use datafusion::logical_expr::{Limit, LogicalPlan, RecursiveQuery, TableScanBuil
 use datafusion::sql::sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier};
 
 use super::scope::{Named, Relation};
-use super::{Binder, same_name, unsupported};
+use super::{Binder, last_part, same_name, unsupported};
 use crate::error::{Error, Result};
 use crate::sql::typed::Typed;
 
@@ -22,6 +23,8 @@ pub(super) const MOST_ROWS: i64 = 1 << 48;
 pub(super) struct Cte {
     definition: Rc<ast::Cte>,
     is_recursive: bool,
+    /// If it is named more than once: what its uses share their rows by.
+    id: Option<usize>,
     /// How many scopes were around its definition.
     depth: usize,
     /// Within its own recursive term: the name of the last round's rows, and their columns.
@@ -37,7 +40,9 @@ impl Binder<'_> {
         let defined = self.ctes.len();
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
             let is_recursive = query.with.as_ref().is_some_and(|with| with.recursive);
+            let id = (mentions(query, &cte.alias.name.value) > 1).then(|| self.number());
             self.ctes.push(Cte {
+                id,
                 definition: cte.clone().into(),
                 is_recursive,
                 depth: self.outer.len(),
@@ -102,7 +107,8 @@ impl Binder<'_> {
         self.outer.append(&mut inner);
         self.scope = self.outer.pop().unwrap_or_default();
         self.ctes.extend(later);
-        relation.map(Some)
+        let Relation { plan, columns } = relation?;
+        Ok(Some(Relation { plan: if let Some(id) = cte.id { self.shared(plan, id)? } else { plan }, columns }))
     }
 
     /// A recursive term runs many times, each over other rows.
@@ -115,11 +121,7 @@ impl Binder<'_> {
         let SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, left, right } = &*query.body else {
             return self.query(query)?.aliased(Some(alias));
         };
-        let is_own = |name: &ast::ObjectName| match same_name(super::last_part(name), &alias.name.value) {
-            true => std::ops::ControlFlow::Break(()),
-            false => std::ops::ControlFlow::Continue(()),
-        };
-        if !cte.is_recursive || ast::visit_relations(right, is_own).is_continue() {
+        if !cte.is_recursive || mentions(&**right, &alias.name.value) == 0 {
             return self.query(query)?.aliased(Some(alias));
         }
         if query.with.is_some() || query.order_by.is_some() || query.limit_clause.is_some() {
@@ -159,6 +161,16 @@ impl Binder<'_> {
             |(column, own): (&Named, _)| Named { value: self.typed(own, column.value.ty.clone()), ..column.clone() };
         Ok(Relation { columns: columns.iter().zip(plan.schema().columns()).map(column).collect(), plan })
     }
+}
+
+/// How often a table of this name is named.
+fn mentions(syntax: &impl ast::Visit, table: &str) -> usize {
+    let mut count = 0;
+    let _ = ast::visit_relations(syntax, |name| {
+        count += usize::from(same_name(last_part(name), table));
+        ControlFlow::<()>::Continue(())
+    });
+    count
 }
 
 pub(super) fn limit_rows(plan: LogicalPlan, skip: Option<i64>, fetch: Option<i64>) -> LogicalPlan {
