@@ -205,6 +205,7 @@ impl<'a> Pass<'a> {
             self.fail_table(index, error.hint("the table keeps its previous rows; mend what failed and run again"));
         } else if !self.suspended[index] && node.error.is_none() && node.unbound.is_none() {
             self.keep_irreproducible(index);
+            self.fit_kept_places(index);
             let node = &mut self.graph.nodes[index];
             // No job of a program has shown its columns, so the table's stand.
             if node.model.is_some() && node.columns.is_empty() {

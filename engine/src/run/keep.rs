@@ -29,8 +29,14 @@ impl Pass<'_> {
                 self.graph.nodes[index].slots[at].receipt = Some(Arc::new(receipt));
             }
         }
+    }
+
+    /// Gives decimal columns the places that the kept spans need, now that some have been added or replaced.
+    pub(super) fn fit_kept_places(&mut self, index: usize) {
         let node = &mut self.graph.nodes[index];
-        let columns = node.with_kept_places(&node.columns, node.receipts());
+        let Some(model) = &node.model else { return };
+        let own = if node.table.discovers_columns() { &node.columns } else { &model.shape.columns };
+        let columns = node.with_kept_places(own, node.receipts());
         if columns != node.columns {
             node.columns = columns;
             self.reshape(index);

@@ -214,8 +214,12 @@ pub(crate) fn result_columns<'a>(
         }
         let ty = match (table.declared_type(name), data_type) {
             (Some(declared), _) => declared.clone(),
-            // Ranks and row numbers.
+            // A program's ranks and row numbers.
             (None, DataType::UInt64) => Type::BigInt,
+            (None, DataType::Interval(_) | DataType::Time64(_)) => {
+                return Err(Error::project(format!("column {name}: intervals and times of day cannot be stored"))
+                    .hint("store its seconds with epoch(…), or cast it to text"));
+            }
             (None, other) => {
                 Type::of(other).map_err(|error| error.about(format_args!("column {name}")).hint("cast it"))?
             }

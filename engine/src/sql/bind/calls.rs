@@ -119,7 +119,9 @@ impl Binder<'_> {
         if library().is_aggregate(name) {
             let known = arguments.first().filter(|_| ignores_nulls).map(|value| value.expr.clone().is_not_null());
             let filter = filter.into_iter().chain(known).reduce(Expr::and);
-            let modifiers = Modifiers { is_distinct, filter, order_by: self.sort_exprs(order)?, is_descending, over };
+            let is_open = order.is_empty() && over.is_none() && !is_distinct;
+            let order_by = if is_open { self.scope.order.clone() } else { self.sort_exprs(order)? };
+            let modifiers = Modifiers { is_distinct, filter, order_by, is_descending, over };
             return self.aggregate(name, arguments, modifiers);
         }
         if self.context.state.window_functions().contains_key(name) {

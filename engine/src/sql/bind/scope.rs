@@ -3,7 +3,7 @@
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use datafusion::sql::sqlparser::ast::{self, Ident};
 
 use super::grouping::Aggregation;
@@ -73,6 +73,8 @@ pub(super) struct Scope {
     pub aliases: Vec<(String, Typed)>,
     pub deferred: Vec<(Column, Deferred)>,
     pub windows: Vec<ast::NamedWindowDefinition>,
+    /// The order of the rows in `FROM`, if that is a sorted subquery.
+    pub order: Vec<SortExpr>,
     /// Of the lambdas around the expression, the innermost last.
     pub variables: Vec<(String, Typed)>,
     /// While HAVING is bound: the group keys. There, an alias goes before any other column.

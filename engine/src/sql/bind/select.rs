@@ -30,6 +30,7 @@ impl Binder<'_> {
         select: &ast::Select,
         order_by: Option<&ast::OrderBy>,
     ) -> Result<Relation> {
+        self.scope.order = order_of(&plan);
         self.scope.windows = select.named_window.clone();
         let mut items = match select.flavor {
             SelectFlavor::FromFirstNoSelect => self.star(None, &Default::default())?,
@@ -54,6 +55,14 @@ impl Binder<'_> {
             let later = items.iter_mut().map(|item| &mut item.value).chain(order.iter_mut().map(|(value, _)| value));
             let later = later.chain(&mut having).chain(&mut qualify).chain(&mut distinct_on);
             plan = self.grouped(plan, keys.unwrap_or_default(), later.collect())?;
+            self.scope.order.clear();
+        }
+        let has_unnest = self.scope.deferred.iter().any(|(_, deferred)| matches!(deferred, Deferred::Unnest(_)));
+        if (order.is_empty() || !distinct_on.is_empty()) && !has_unnest && select.distinct != Some(Distinct::Distinct) {
+            for key in &self.scope.order {
+                let options = OrderByOptions { asc: Some(key.asc), nulls_first: Some(key.nulls_first) };
+                order.push((Typed::new(key.expr.clone(), plans::type_in(&key.expr, &plan)?), options));
+            }
         }
         self.refuse_in(&having, "HAVING", |deferred| matches!(deferred, Deferred::Window(_) | Deferred::Unnest(_)))?;
         plan = plans::filter(self.compute(plan, &having)?, exprs(having))?;
@@ -200,6 +209,15 @@ pub(super) fn numbered(key: &ast::Expr, items: &[Named], clause: &str) -> Result
     let missing =
         || Error::data(format!("{clause} {digits} is not in the select list, which has {} items", items.len()));
     Ok(Some(item.ok_or_else(missing)?.value.clone()))
+}
+
+/// What a query is sorted by. The query around it keeps that order, which DataFusion alone would drop.
+pub(super) fn order_of(plan: &LogicalPlan) -> Vec<SortExpr> {
+    match plan {
+        LogicalPlan::Sort(sort) => sort.expr.clone(),
+        LogicalPlan::Limit(_) | LogicalPlan::Extension(_) => order_of(plan.inputs()[0]),
+        _ => Vec::new(),
+    }
 }
 
 fn sort(plan: LogicalPlan, expr: Vec<SortExpr>) -> LogicalPlan {

@@ -18,7 +18,7 @@ use super::grouping::Keys;
 use super::plans::{self, balanced, named};
 use super::query::limit_rows;
 use super::scope::{Deferred, Relation};
-use super::select::{exprs, unparenthesised};
+use super::select::{exprs, order_of, unparenthesised};
 use crate::error::{Error, Result, quote};
 use crate::sql::typed::Typed;
 
@@ -66,10 +66,7 @@ impl Binder<'_> {
     pub(super) fn list_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
         let Relation { plan, columns } = self.query(query)?;
         let [column] = &columns[..] else { return Err(wrong_width(1, columns.len())) };
-        let order_by = match if let LogicalPlan::Limit(limit) = &plan { &limit.input } else { &plan } {
-            LogicalPlan::Sort(sort) => sort.expr.clone(),
-            _ => Vec::new(),
-        };
+        let order_by = order_of(&plan);
         self.summary(plan, |binder| {
             let list =
                 binder.aggregate("list", vec![column.value.clone()], Modifiers { order_by, ..Modifiers::default() })?;

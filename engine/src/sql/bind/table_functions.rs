@@ -33,6 +33,9 @@ impl Binder<'_> {
                     binder.items(&name, vec![binder.context.call(&name, arguments)?], with_ordinality)
                 }
                 "unnest" if !arguments.is_empty() => binder.items(&name, arguments, with_ordinality),
+                "json_each" | "json_tree" => {
+                    Err(unsupported(format!("{name}()"), "use unnest(json_keys(j)), or unnest(j -> '$[*]')"))
+                }
                 _ if name.starts_with("read_") => Err(unsupported(format!("{name}()"), "make the files a source")),
                 _ => Err(unsupported(format!("{name}() in FROM"), "FROM takes unnest, range and generate_series")),
             }

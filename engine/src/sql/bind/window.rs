@@ -295,6 +295,13 @@ impl Binder<'_> {
             _ => None,
         });
         let mut windows: Vec<_> = windows.collect();
+        // Without an order of its own, a window meets the rows in that of `FROM`, though they all stay peers.
+        let has_peers = |name: &str| name.contains("rank") || name == "cume_dist" || name == RangeWindow::NAME;
+        for (_, window) in &mut windows {
+            if window.params.order_by.is_empty() && !has_peers(window.fun.name()) {
+                window.params.order_by = self.scope.order.clone();
+            }
+        }
         let used = windows.iter_mut().flat_map(|(_, window)| inputs(window));
         let used: Vec<_> = used.map(|input| Typed::new(input.clone(), DataType::Null)).collect();
         self.refuse_in(&used, "a window function", |deferred| {

@@ -1,4 +1,4 @@
-//! Functions that analysts bring from other databases and that DuckDB lacks, each with the one to use.
+//! Functions that analysts bring from other databases and that we lack, each with the one to use.
 
 use super::Library;
 
@@ -15,5 +15,6 @@ pub(super) fn register(library: &mut Library) {
     library.refuse("safe_divide div0(any...)", "use a / nullif(b, 0)");
     library.refuse("charindex locate(any...)", "use instr(text, sought)");
     library.refuse("regexp_substr(any...)", "use regexp_extract(text, pattern)");
+    library.refuse("generate_subscripts(any...)", "use unnest(list) WITH ORDINALITY in FROM");
     library.refuse("parse_json(any...)", "use CAST(text AS json)");
 }

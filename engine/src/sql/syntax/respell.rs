@@ -10,6 +10,7 @@
 //! | `FILTER (x > 0)` | `FILTER (WHERE x > 0)` |
 //! | `trim(LEADING FROM x)` | `ltrim(x)` |
 //! | The type `struct(a int)` | `struct<a int>` |
+//! | `FROM t WHERE …` | `SELECT * FROM t WHERE …` |
 //! | `SELECT total: a + b` | `SELECT a + b AS total` |
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -87,6 +88,12 @@ pub(super) fn respell(mut tokens: Tokens) -> Result<Tokens> {
         {
             let length = find(&rest[3..], |_| false);
             angle_structs(&mut tokens[at..][..(length + 4).min(rest_length)]);
+        } else if is_any(&["with"], 0) {
+            let body =
+                at + find(rest, |rest| ["select", "from", "values"].iter().any(|word| starts_with(rest, &[word])));
+            add_select(&mut tokens, body)?;
+        } else if is_any(&["from"], 0) && follows_no_select(&tokens[..at]) {
+            add_select(&mut tokens, at)?;
         } else if is_any(&["select"], 0) {
             move_prefix_aliases(&mut tokens, at + 1);
         }
@@ -170,6 +177,24 @@ fn pivot(tokens: &[TokenWithSpan], starts_query: bool) -> Result<Option<(usize, 
     let any = fill("(ANY)", &[])?;
     let parts = [source, &aggregates, columns, values.unwrap_or(&any)];
     Ok(Some((length, fill("SELECT * FROM ? PIVOT (? FOR (?) IN ?)", &parts)?)))
+}
+
+fn follows_no_select(before: &[TokenWithSpan]) -> bool {
+    let is_word = |words: &[&str]| words.iter().any(|word| starts_with(&before[before.len() - 1..], &[word]));
+    before.last().is_none_or(|last| {
+        last.token == Token::LParen || is_word(&["union", "all", "except", "intersect", "explain", "describe"])
+    })
+}
+
+/// Before a `FROM` at `at` that has no `SELECT` after it.
+fn add_select(tokens: &mut Tokens, at: usize) -> Result<()> {
+    let rest = &tokens[at..];
+    let end =
+        find(rest, |rest| ["select", "union", "except", "intersect"].iter().any(|word| starts_with(rest, &[word])));
+    if starts_with(rest, &["from"]) && !starts_with(&rest[end..], &["select"]) {
+        tokens.splice(at..at, fill("SELECT *", &[])?);
+    }
+    Ok(())
 }
 
 fn angle_structs(name: &mut [TokenWithSpan]) {

@@ -63,6 +63,7 @@ fn register_intervals(library: &mut Library) {
     library.kernel("to_seconds(double) -> interval", |call| fractional_intervals(call, SECOND));
     library.kernel("to_milliseconds(double) -> interval", |call| fractional_intervals(call, 1000));
     library.kernel("to_microseconds(bigint) -> interval", |call| intervals(call, 0, 0, 1));
+    library.sql("date(any)", "CAST($1 AS date)");
     library.refuse("make_interval(any...)", "add to_years(), to_months(), to_days(), to_hours() and to_seconds()");
 }
 
