@@ -35,7 +35,7 @@ impl Pass<'_> {
     pub(super) fn fit_kept_places(&mut self, index: usize) {
         let node = &mut self.graph.nodes[index];
         let Some(model) = &node.model else { return };
-        let own = if node.table.discovers_columns() { &node.columns } else { &model.shape.columns };
+        let own = if node.table.discovers_columns() { &node.columns } else { &model.own_columns };
         let columns = node.with_kept_places(own, node.receipts());
         if columns != node.columns {
             node.columns = columns;

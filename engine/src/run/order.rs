@@ -102,8 +102,10 @@ impl Order {
 pub(crate) struct Workbench {
     pub project: Project,
     /// For each table.
-    planned: Vec<(Mutex<Option<Arc<BoundModel>>>, OnceLock<Checker>)>,
+    planned: Vec<Planned>,
 }
+
+type Planned = (Mutex<Option<Arc<BoundModel>>>, OnceLock<Checker>);
 
 impl Workbench {
     pub fn new(project: Project) -> Self {

@@ -24,6 +24,8 @@ pub(crate) struct BoundModel {
     /// The run's clock.
     now: i64,
     pub shape: Arc<Shape>,
+    /// As its SQL gives them. The shape's may have more decimal places, for spans that were kept in an upgrade.
+    pub own_columns: Vec<Column>,
     /// For each input.
     needs: Vec<Need>,
     /// Whether every row is known to lie in the time that the partitioned inputs `reach`.
@@ -86,7 +88,15 @@ impl BoundModel {
             meaning: Meaning::CURRENT,
             clock: query.clock,
         };
-        Ok(Self { session, query, now, shape: shape.into(), needs, is_carried: proof.is_carried })
+        Ok(Self {
+            own_columns: shape.columns.clone(),
+            session,
+            query,
+            now,
+            shape: shape.into(),
+            needs,
+            is_carried: proof.is_carried,
+        })
     }
 
     /// The same model, by another reading of the clock.

@@ -4,8 +4,8 @@
 //! tells each left row the time of its match, and an equi-join fetches that row. The cost is that of a sort.
 
 use datafusion::common::JoinType;
-use datafusion::functions_window::nth_value::last_value_udwf;
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, WindowFrame};
 
@@ -65,12 +65,12 @@ impl Binder<'_> {
 
         let is_ascending = matches!(operator, Operator::Gt | Operator::GtEq);
         let is_inclusive = matches!(operator, Operator::GtEq | Operator::LtEq);
-        let mut latest = WindowFunction::new(last_value_udwf(), vec![own_time.clone()]);
+        let mut latest =
+            WindowFunction::new(if is_ascending { max_udaf() } else { min_udaf() }, vec![own_time.clone()]);
         latest.params.partition_by = list_keys.clone();
         // A left row without a time comes first, and so has no match.
         latest.params.order_by = vec![time.sort(is_ascending, true), own_time.clone().sort(true, !is_inclusive)];
         latest.params.window_frame = WindowFrame::new(Some(true));
-        latest.params.null_treatment = Some(NullTreatment::IgnoreNulls);
         let matched = self.fresh(LABEL);
         let list = plans::window(list, vec![named(latest.into(), &matched)])?;
         let list = plans::filter(list, vec![own_time.is_null()])?;

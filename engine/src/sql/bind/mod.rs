@@ -30,6 +30,7 @@ mod subquery;
 mod table_functions;
 mod type_names;
 mod window;
+mod window_functions;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;

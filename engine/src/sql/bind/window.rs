@@ -1,22 +1,21 @@
-//! Window functions.
+//! `OVER (…)`: partitions, orders and frames, and the plan nodes that compute over them.
 
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowUDF, lit, when,
+    AggregateUDF, Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowUDF, lit,
 };
 use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowSpec, WindowType};
 
-use super::aggregates::Modifiers;
 use super::plans::{self, named};
 use super::query::MOST_ROWS;
 use super::scope::Deferred;
 use super::select::{Ordering, exprs};
-use super::{Binder, same_name, unsupported};
+use super::{Binder, same_name};
 use crate::error::{Error, Result};
 use crate::sql::keys::comparable;
 use crate::sql::range_window::RangeWindow;
@@ -30,6 +29,16 @@ pub(super) struct Over {
     order_by: Vec<SortExpr>,
     frame: WindowFrame,
     range: Option<Range>,
+}
+
+impl Over {
+    pub fn with_rows(&self, start: WindowFrameBound, end: WindowFrameBound) -> Self {
+        Self { frame: WindowFrame::new_bounds(WindowFrameUnits::Rows, start, end), range: None, ..self.clone() }
+    }
+
+    pub fn has_range_offset(&self) -> bool {
+        self.range.is_some()
+    }
 }
 
 /// A RANGE with an offset.
@@ -206,86 +215,12 @@ impl Binder<'_> {
         Ok(self.defer_window(WindowFunction::new(Arc::new(WindowUDF::from(range)), arguments), over, output))
     }
 
-    fn defer_window(&mut self, mut window: WindowFunction, over: &Over, output: DataType) -> Typed {
+    pub(super) fn defer_window(&mut self, mut window: WindowFunction, over: &Over, output: DataType) -> Typed {
         window.params.partition_by = over.partition_by.clone();
         window.params.order_by = over.order_by.clone();
         window.params.window_frame = over.frame.clone();
         let label = window.fun.name().to_owned();
         self.defer(&label, Deferred::Window(window), output)
-    }
-
-    /// `None` if `name` is not one of the functions that exist only over windows.
-    pub(super) fn window_function(
-        &mut self,
-        name: &str,
-        arguments: &[Typed],
-        over: &Over,
-        ignores_nulls: bool,
-    ) -> Result<Option<Typed>> {
-        let call = |binder: &mut Self, name: &str, arguments: Vec<Expr>, over: &Over, output: DataType| {
-            let function = binder.context.state.window_functions().get(name).cloned();
-            let mut window =
-                WindowFunction::new(function.ok_or_else(|| Error::internal(format!("there is no {name}")))?, arguments);
-            window.params.null_treatment = ignores_nulls.then_some(NullTreatment::IgnoreNulls);
-            let column = binder.defer_window(window, over, output);
-            Ok::<_, Error>(if column.ty == DataType::UInt64 { binder.conform(column, &[]) } else { column })
-        };
-        let count = |binder: &Self, count: &Typed| {
-            let count = binder.context.cast(count.clone(), &DataType::Int64)?.constant_integer();
-            let hint = "number the rows with row_number(), and join on that";
-            count
-                .map(|count| count.clamp(-MOST_ROWS, MOST_ROWS))
-                .ok_or_else(|| unsupported(format!("{name}() with a count that varies"), hint))
-        };
-        let frameless = Over { frame: WindowFrame::new(Some(true)), range: None, ..over.clone() };
-        Ok(Some(match (name, arguments) {
-            ("row_number" | "rank" | "dense_rank", []) => call(self, name, Vec::new(), &frameless, DataType::UInt64)?,
-            ("rank_dense", []) => call(self, "dense_rank", Vec::new(), &frameless, DataType::UInt64)?,
-            ("percent_rank" | "cume_dist", []) => call(self, name, Vec::new(), &frameless, DataType::Float64)?,
-            ("ntile", [buckets]) => call(self, name, vec![lit(count(self, buckets)?)], &frameless, DataType::UInt64)?,
-            ("lag" | "lead", [value, more @ ..]) if more.len() <= 2 => {
-                let rows = more.first().map_or(Ok(1), |rows| count(self, rows))?;
-                let name = if (name == "lag") == (rows > 0) { "lag" } else { "lead" };
-                let ty = common_type([value].into_iter().chain(more.get(1)), name)?;
-                let value = self.context.cast(value.clone(), &ty)?;
-                if rows == 0 {
-                    return Ok(Some(value));
-                }
-                let shifted = call(self, name, vec![value.expr, lit(rows.abs())], &frameless, ty.clone())?;
-                let Some(default) = more.get(1) else { return Ok(Some(shifted)) };
-                let found = match ignores_nulls {
-                    true => shifted.clone(),
-                    false => call(self, name, vec![lit(true), lit(rows.abs())], &frameless, DataType::Boolean)?,
-                };
-                let default = self.context.cast(default.clone(), &ty)?;
-                Typed::new(when(found.expr.is_null(), default.expr).otherwise(shifted.expr)?, ty)
-            }
-            ("first_value" | "first" | "last_value" | "last", [value]) if over.range.is_some() => {
-                let filter = ignores_nulls.then(|| value.expr.clone().is_not_null());
-                let modifiers = Modifiers { filter, over: Some(over.clone()), ..Modifiers::default() };
-                self.aggregate(name.trim_end_matches("_value"), vec![value.clone()], modifiers)?
-            }
-            ("first_value" | "first", [value]) => {
-                call(self, "first_value", vec![value.expr.clone()], over, value.ty.clone())?
-            }
-            ("last_value" | "last", [value]) => {
-                call(self, "last_value", vec![value.expr.clone()], over, value.ty.clone())?
-            }
-            ("nth_value", [value, place]) => match count(self, place)? {
-                ..=0 => Typed::null(&value.ty)?,
-                place if over.range.is_some() => {
-                    let filter = ignores_nulls.then(|| value.expr.clone().is_not_null());
-                    let modifiers = Modifiers { filter, over: Some(over.clone()), ..Modifiers::default() };
-                    let all = self.aggregate("list", vec![value.clone()], modifiers)?;
-                    self.context.call("list_extract", vec![all, Typed::of(place)])?
-                }
-                place => call(self, name, vec![value.expr.clone(), lit(place)], over, value.ty.clone())?,
-            },
-            _ if self.context.state.window_functions().contains_key(name) => {
-                return Err(Error::data(format!("{name}() does not take {} arguments", arguments.len())));
-            }
-            _ => return Ok(None),
-        }))
     }
 
     /// Adds one node for each way of partitioning and sorting.
