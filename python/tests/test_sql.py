@@ -8,8 +8,8 @@ import spanwise
 from shop import DAYS, Shop
 from spanwise import Project, QueryError, UsageError
 
-ENDLESS = "SELECT value FROM range(1000000000000)"
-FAILS_LATE = "SELECT 1 / (value - 500000) FROM range(1000000)"
+ENDLESS = "SELECT range AS value FROM range(1000000000000)"
+FAILS_LATE = "SELECT 1 // (range - 500000) FROM range(1000000)"
 
 
 def test_values_keep_their_types(project: Project) -> None:
@@ -35,7 +35,7 @@ def test_as_of(shop: Shop, project: Project) -> None:
 
 
 def test_a_result_of_many_batches(project: Project) -> None:
-    table = project.sql("SELECT value FROM range(1000000) ORDER BY 1")
+    table = project.sql("SELECT range AS value FROM range(1000000) ORDER BY 1")
     assert table["value"].equals(pa.chunked_array([range(1_000_000)]))
 
 
@@ -44,7 +44,7 @@ def test_a_query_may_be_long_and_start_with_a_dash(project: Project) -> None:
     assert project.sql(f"--help\nSELECT '{text}' AS text")["text"].to_pylist() == [text]
 
 
-@pytest.mark.parametrize(("query", "message"), [("SELECT nope", "nope"), (FAILS_LATE, "(?i)divide by zero")])
+@pytest.mark.parametrize(("query", "message"), [("SELECT nope", "nope"), (FAILS_LATE, "(?i)division by zero")])
 def test_a_failed_query_raises(project: Project, query: str, message: str) -> None:
     with pytest.raises(QueryError, match=message):
         project.sql(query)

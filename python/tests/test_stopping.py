@@ -41,7 +41,7 @@ def test_a_query_is_interrupted(shop: Shop, project: Project, kind: type[BaseExc
     try:
         with pytest.raises(kind):
             signal.setitimer(signal.ITIMER_REAL, 0.3)
-            project.sql("SELECT max(value % 7) FROM range(1000000000000)")
+            project.sql("SELECT max(range % 7) FROM range(1000000000000)")
     finally:
         signal.signal(signal.SIGALRM, previous)
     wait_until(lambda: not shop.is_in_use())

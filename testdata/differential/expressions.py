@@ -264,8 +264,11 @@ class Expressions(ABC):
             return self.aggregate(kind, scope, is_window=True)
         name = self.pick(["lag", "lead", "first_value", "last_value", "nth_value"])
         more: Node | str = ", 2" if name == "nth_value" else ""
+        value = self.expression(kind, scope, 1)
         if name in ("lag", "lead") and self.chance(0.5):
-            default = optional(", ", self.expression(kind, scope, 0)) if self.chance(0.5) else ""
-            more = optional(", ", self.pick(["0", "1", "2", "-1"]), default)
+            default = self.expression(kind, scope, 0) if self.chance(0.5) else None
+            more = optional(", ", self.pick(["0", "1", "2", "-1"]), optional(", ", default) if default else "")
+            # DuckDB would round the default to the value's type, where Spanwise keeps its digits.
+            value = sql("if(true, ", value, ", ", default, ")", kind=kind) if default else value
         nulls = optional(" IGNORE NULLS") if self.chance(0.15) else ""
-        return sql(f"{name}(", self.expression(kind, scope, 1), more, nulls, ")", kind=kind)
+        return sql(f"{name}(", value, more, nulls, ")", kind=kind)

@@ -15,7 +15,7 @@ from serve_openapi import Contract
 DAYS = ["2025-02-01", "2025-02-02", "2025-02-03"]
 OPTIONS = ["--no-schedule", "--now", "2025-02-04", "--jobs", "2", "--memory", "2GiB"]
 TOTAL = "SELECT sum(v) AS v FROM daily"
-ENDLESS = "SELECT sum(value % 7) FROM generate_series(1, 1000000000000000)"
+ENDLESS = "SELECT sum(n % 7) FROM generate_series(1, 1000000000000000) AS n"
 
 
 def tokens(server: Server, contract: Contract) -> None:
@@ -137,7 +137,7 @@ def queries(server: Server) -> None:
     long = {"query": "SELECT repeat('x', 999) AS x FROM generate_series(1, 10000)", "format": "csv"}
     expect(len(server.send("POST", "/api/sql", long).body), len("x\n") + 10000 * 1000)
     try:
-        failing = "SELECT repeat('x', 99) AS x, 1 / (200000 - value) AS y FROM generate_series(1, 200000)"
+        failing = "SELECT repeat('x', 99) AS x, 1 // (200000 - n) AS y FROM generate_series(1, 200000) AS n"
         expect(server.send("POST", "/api/sql", long | {"query": failing}).status, 400)
     except (IncompleteRead, ConnectionError):
         pass  # Either way, no client can take a part of the result for all of it.
@@ -151,7 +151,7 @@ def only_reading(server: Server) -> None:
         "SELEC 1",
         "SELECT 1; SELECT 2",
         "SELECT * FROM nowhere",
-        "SELECT 1 / 0",
+        "SELECT 1 // 0",
         f"SELECT * FROM '{file}'",
         f"CREATE EXTERNAL TABLE x STORED AS CSV LOCATION '{file}'",
         f"COPY orders TO '{server.folder}/copy.csv'",

@@ -115,7 +115,13 @@ impl Session {
         optimizer.enable_round_robin_repartition = false;
         // Ballista loses a LIMIT on a side that it broadcasts, and splits other such joins under operators that expect one stream.
         (optimizer.hash_join_single_partition_threshold, optimizer.hash_join_single_partition_threshold_rows) = (0, 0);
-        Arc::new(Self { state, inputs: self.inputs.clone(), zone: self.zone.clone(), now: self.now })
+        Arc::new(Self {
+            state,
+            functions: self.functions.clone(),
+            inputs: self.inputs.clone(),
+            zone: self.zone.clone(),
+            now: self.now,
+        })
     }
 }
 

@@ -22,6 +22,8 @@ use crate::time::Zone;
 /// Some tables, and the zone in which SQL over them runs.
 pub(crate) struct Session {
     pub(super) state: SessionState,
+    /// The project's own.
+    pub(super) functions: Vec<Arc<ScalarUDF>>,
     pub inputs: Vec<InputTable>,
     pub(super) zone: Zone,
     /// The run's clock.
@@ -30,11 +32,8 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(inputs: Vec<InputTable>, zone: &Zone, functions: &[ScalarUDF], now: i64) -> Result<Arc<Self>> {
-        let mut state = state_in(zone)?;
-        for function in functions {
-            state.register_udf(Arc::new(function.clone()))?;
-        }
-        Ok(Arc::new(Self { state, inputs, zone: zone.clone(), now }))
+        let functions = functions.iter().cloned().map(Arc::new).collect();
+        Ok(Arc::new(Self { state: state_in(zone)?, functions, inputs, zone: zone.clone(), now }))
     }
 
     /// For any partitions. A time without a zone in the result is taken as a wall time in the session's.
@@ -51,7 +50,7 @@ impl Session {
     fn statement(self: &Arc<Self>, statement: &Statement, purpose: Purpose) -> Result<Arc<Query>> {
         match statement {
             Statement::Query(query) => {
-                let context = Context::new(&self.state, &self.zone, self.now);
+                let context = Context::new(&self.state, &self.zone, self.now).with_functions(&self.functions);
                 let (plan, names) = bind(query, &self.inputs, purpose, &context)?;
                 self.query(plan, names, context.clock())
             }

@@ -26,7 +26,9 @@ fn project(dir: &tempfile::TempDir) -> Arc<Project> {
         Ok(ColumnarValue::Array(Arc::new(numbers.as_primitive::<Int64Type>().unary::<_, Int64Type>(|n| n * n))))
     };
     let square = create_udf("square", vec![DataType::Int64], DataType::Int64, Volatility::Immutable, Arc::new(square));
-    Project::parse(FILE, dir, &Connectors::default().function(square), Arc::new(|_| None)).unwrap().into()
+    Project::parse(FILE, dir, &Connectors::default().function(square.with_aliases(["sign"])), Arc::new(|_| None))
+        .unwrap()
+        .into()
 }
 
 #[tokio::test]
@@ -44,8 +46,15 @@ async fn async_code_runs_follows_and_queries() {
     assert_eq!(plan.tables[0].1.fresh, 3);
     let batches: Vec<_> = project.sql_stream("SELECT square(sum(n)) FROM days", &options).try_collect().await.unwrap();
     assert_eq!(batches[0].column(0).as_primitive::<Int64Type>().value(0), 147 * 147);
-    let failed = project.sql_stream("SELECT 1 / (n - 49) FROM days", &options).try_collect::<Vec<_>>().await;
+    let failed = project.sql_stream("SELECT 1 // (n - 49) FROM days", &options).try_collect::<Vec<_>>().await;
     assert_eq!(failed.unwrap_err().kind(), ErrorKind::Data);
+}
+
+#[test]
+fn a_projects_function_goes_before_the_librarys() {
+    let dir = tempfile::tempdir().unwrap();
+    let batch = project(&dir).sql("SELECT sign(3)", &Options::default()).unwrap().next().unwrap().unwrap();
+    assert_eq!(batch.column(0).as_primitive::<Int64Type>().value(0), 9);
 }
 
 #[test]

@@ -45,8 +45,15 @@ impl Binder<'_> {
             FunctionArguments::List(list) => &list.args[..],
             FunctionArguments::None => &[],
         };
-        library().refuse_by_name(&name)?;
         let mut arguments: Vec<_> = receiver.into_iter().collect();
+        // The library's own SQL, which has parameters, means the library's functions.
+        if let Some(own) =
+            self.context.own_function(&name).filter(|_| self.parameters.is_empty() && function.over.is_none())
+        {
+            arguments.extend(self.positional(&name, written)?);
+            return self.context.call_foreign(&name, own, arguments, None);
+        }
+        library().refuse_by_name(&name)?;
         match (&*name, written) {
             ("columns", [_]) => {
                 return self.scope.starred.clone().ok_or_else(|| unsupported("COLUMNS(…) here", "name each column"));

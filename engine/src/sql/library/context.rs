@@ -1,6 +1,7 @@
 //! Binds calls: chooses a signature, casts the arguments, and works out calls on constants.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::execution::SessionState;
@@ -19,6 +20,8 @@ use crate::time::{Calendar, Every, Zone};
 pub(in crate::sql) struct Context<'a> {
     pub state: &'a SessionState,
     pub zone: &'a Zone,
+    /// The project's own.
+    functions: &'a [Arc<ScalarUDF>],
     now: i64,
     /// The finest reading of the clock that the statement has used.
     clock: Cell<Option<i64>>,
@@ -26,7 +29,19 @@ pub(in crate::sql) struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(state: &'a SessionState, zone: &'a Zone, now: i64) -> Self {
-        Self { state, zone, now, clock: Cell::new(None) }
+        Self { state, zone, functions: &[], now, clock: Cell::new(None) }
+    }
+
+    pub fn with_functions(self, functions: &'a [Arc<ScalarUDF>]) -> Self {
+        Self { functions, ..self }
+    }
+
+    /// The project's function of this name, which goes before the library's.
+    pub fn own_function(&self, name: &str) -> Option<&'a Arc<ScalarUDF>> {
+        let is_named = |function: &&Arc<ScalarUDF>| {
+            function.name() == name || function.aliases().iter().any(|alias| alias == name)
+        };
+        self.functions.iter().rfind(is_named)
     }
 
     /// The run's clock, which makes it an input of the statement.
@@ -50,7 +65,7 @@ impl<'a> Context<'a> {
         cast(value, to, OnFailure::Error, self)
     }
 
-    /// Calls a scalar function or an operator of the library, or else one that only DataFusion or the project has.
+    /// Calls a scalar function or an operator of the library, or else one that only DataFusion has.
     pub fn call(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         if !library().has(name) {
             return self.stock(name, arguments, None);
@@ -90,6 +105,17 @@ impl<'a> Context<'a> {
         let function = self.state.scalar_functions().get(name).ok_or_else(|| {
             Error::data(format!("there is no function {name}()")).hint("the manual lists them, in docs/functions.md")
         })?;
+        self.call_foreign(name, function, arguments, output)
+    }
+
+    /// Calls a function that has a signature of DataFusion's.
+    pub fn call_foreign(
+        &self,
+        name: &str,
+        function: &Arc<ScalarUDF>,
+        arguments: Vec<Typed>,
+        output: Option<DataType>,
+    ) -> Result<Typed> {
         let scalar = Scalar::stock(function, &arguments, output, self.zone).map_err(|_| mismatch(name, &arguments))?;
         Ok(self.apply(scalar, arguments))
     }

@@ -38,73 +38,72 @@ pub(super) fn respell(mut tokens: Tokens) -> Result<Tokens> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let mut at = 0;
     while at < tokens.len() {
-        let rest = &tokens[at..];
-        if let Some((phrase, hint)) = UNSUPPORTED.iter().find(|(phrase, _)| starts_with(rest, phrase)) {
+        if let Some((phrase, hint)) = UNSUPPORTED.iter().find(|(phrase, _)| starts_with(&tokens[at..], phrase)) {
             return Err(Error::data(format!("{} is not supported", phrase.join(" ").to_uppercase())).hint(*hint));
         }
-        let is_any =
-            |words: &[&str], at: usize| words.iter().any(|word| starts_with(&rest[at.min(rest.len())..], &[word]));
-        let opens = |at: usize| rest.get(at).is_some_and(|next| next.token == Token::LParen);
-        let rest_length = rest.len();
-        if is_any(&["asof"], 0) && is_any(&["join", "left", "inner", "right", "full", "semi", "anti"], 1) {
-            tokens[at].token = Token::make_keyword("GLOBAL");
-            at += 1;
-        } else if is_any(&["pivot", "unpivot"], 0) {
-            let length = find(rest, |_| false);
-            if let Some((used, replacement)) = pivot(&rest[..length], starts_query(&tokens[..at]))? {
-                tokens.splice(at..at + used, replacement);
-            }
-        } else if let Some(length) = [&["as", "materialized"][..], &["as", "not", "materialized"]]
-            .iter()
-            .find(|hint| starts_with(rest, hint))
-            .map(|hint| hint.len())
-            && opens(length)
-        {
-            tokens.drain(at + 1..at + length);
-        } else if is_any(&["filter"], 0)
-            && opens(1)
-            && !is_any(&["where"], 2)
-            && at > 0
-            && tokens[at - 1].token == Token::RParen
-        {
-            tokens.insert(at + 2, TokenWithSpan::wrap(Token::make_keyword("WHERE")));
-        } else if is_any(&["trim"], 0)
-            && opens(1)
-            && is_any(&["leading", "trailing", "both"], 2)
-            && is_any(&["from"], 3)
-        {
-            let name = if is_any(&["leading"], 2) {
-                "ltrim"
-            } else if is_any(&["trailing"], 2) {
-                "rtrim"
-            } else {
-                "trim"
-            };
-            tokens[at].token = Token::make_word(name, None);
-            tokens.drain(at + 2..at + 4);
-        } else if (rest[0].token == Token::DoubleColon || is_any(&["as"], 0))
-            && is_any(&["struct", "map"], 1)
-            && opens(2)
-        {
-            let length = find(&rest[3..], |_| false);
-            angle_structs(&mut tokens[at..][..(length + 4).min(rest_length)]);
-        } else if is_any(&["with"], 0) {
-            let body =
-                at + find(rest, |rest| ["select", "from", "values"].iter().any(|word| starts_with(rest, &[word])));
-            add_select(&mut tokens, body)?;
-        } else if is_any(&["from"], 0) && follows_no_select(&tokens[..at]) {
-            add_select(&mut tokens, at)?;
-        } else if is_any(&["select"], 0) {
-            move_prefix_aliases(&mut tokens, at + 1);
-        }
-        at += 1;
+        at += respell_at(&mut tokens, at)?;
     }
     Ok(tokens)
 }
 
+/// Returns how many tokens are done with.
+fn respell_at(tokens: &mut Tokens, at: usize) -> Result<usize> {
+    let (before, rest) = tokens.split_at(at);
+    let is_any = |words: &[&str], at: usize| starts_with_any(rest.get(at..).unwrap_or_default(), words);
+    let opens = |at: usize| rest.get(at).is_some_and(|next| next.token == Token::LParen);
+    let word = match &rest[0].token {
+        Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
+        Token::DoubleColon => "::".into(),
+        _ => return Ok(1),
+    };
+    match &*word {
+        "asof" if is_any(&["join", "left", "inner", "right", "full", "semi", "anti"], 1) => {
+            tokens[at].token = Token::make_keyword("GLOBAL");
+            return Ok(2);
+        }
+        "pivot" | "unpivot" => {
+            if let Some((used, replacement)) = pivot(&rest[..find(rest, |_| false)], starts_query(before))? {
+                tokens.splice(at..at + used, replacement);
+            }
+        }
+        "as" if is_any(&["materialized"], 1) && opens(2) => drop(tokens.remove(at + 1)),
+        "as" if starts_with(&rest[1..], &["not", "materialized"]) && opens(3) => drop(tokens.drain(at + 1..at + 3)),
+        "as" | "::" if is_any(&["struct", "map"], 1) && opens(2) => {
+            let end = (at + 4 + find(&rest[3..], |_| false)).min(tokens.len());
+            angle_structs(&mut tokens[at..end]);
+        }
+        "filter"
+            if opens(1) && !is_any(&["where"], 2) && before.last().is_some_and(|last| last.token == Token::RParen) =>
+        {
+            tokens.insert(at + 2, TokenWithSpan::wrap(Token::make_keyword("WHERE")));
+        }
+        "trim" if opens(1) && is_any(&["from"], 3) => {
+            let ends = [("leading", "ltrim"), ("trailing", "rtrim"), ("both", "trim")];
+            if let Some((_, function)) = ends.into_iter().find(|(end, _)| is_any(&[end], 2)) {
+                tokens[at].token = Token::make_word(function, None);
+                tokens.drain(at + 2..at + 4);
+            }
+        }
+        "with" | "from" if awaits_query(before) => {
+            let body = at + find(rest, |rest| starts_with_any(rest, &["select", "from", "values"]));
+            add_select(tokens, body)?;
+        }
+        "select" => move_prefix_aliases(tokens, at + 1),
+        _ => {}
+    }
+    Ok(1)
+}
+
 fn starts_with(tokens: &[TokenWithSpan], phrase: &[&str]) -> bool {
-    let is = |(token, text): (&TokenWithSpan, &&str)| matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text));
+    let is = |(token, text): (&TokenWithSpan, &&str)| match &token.token {
+        Token::Word(word) => word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text),
+        _ => false,
+    };
     tokens.len() >= phrase.len() && tokens.iter().zip(phrase).all(is)
+}
+
+fn starts_with_any(tokens: &[TokenWithSpan], words: &[&str]) -> bool {
+    words.iter().any(|word| starts_with(tokens, &[word]))
 }
 
 fn starts_query(before: &[TokenWithSpan]) -> bool {
@@ -160,7 +159,7 @@ fn pivot(tokens: &[TokenWithSpan], starts_query: bool) -> Result<Option<(usize, 
     }
     let length = find(tokens, |rest| starts_with(rest, &["order", "by"]) || starts_with(rest, &["limit"]));
     let (source, Some(rest)) = split(&tokens[1..length], &["on"]) else { return Ok(None) };
-    if !starts_query || source.is_empty() || starts_with(source, &["include"]) || starts_with(source, &["exclude"]) {
+    if !starts_query || source.is_empty() || starts_with_any(source, &["include", "exclude"]) {
         return Ok(None);
     }
     if !is_pivot {
@@ -179,18 +178,19 @@ fn pivot(tokens: &[TokenWithSpan], starts_query: bool) -> Result<Option<(usize, 
     Ok(Some((length, fill("SELECT * FROM ? PIVOT (? FOR (?) IN ?)", &parts)?)))
 }
 
-fn follows_no_select(before: &[TokenWithSpan]) -> bool {
-    let is_word = |words: &[&str]| words.iter().any(|word| starts_with(&before[before.len() - 1..], &[word]));
-    before.last().is_none_or(|last| {
-        last.token == Token::LParen || is_word(&["union", "all", "except", "intersect", "explain", "describe"])
-    })
+fn awaits_query(before: &[TokenWithSpan]) -> bool {
+    let ends_with = |words: &[&str]| starts_with_any(&before[before.len() - 1..], words);
+    match before {
+        [] => true,
+        [_] if ends_with(&["explain", "describe"]) => true,
+        [.., last] => last.token == Token::LParen || ends_with(&["union", "all", "except", "intersect"]),
+    }
 }
 
 /// Before a `FROM` at `at` that has no `SELECT` after it.
 fn add_select(tokens: &mut Tokens, at: usize) -> Result<()> {
     let rest = &tokens[at..];
-    let end =
-        find(rest, |rest| ["select", "union", "except", "intersect"].iter().any(|word| starts_with(rest, &[word])));
+    let end = find(rest, |rest| starts_with_any(rest, &["select", "union", "except", "intersect"]));
     if starts_with(rest, &["from"]) && !starts_with(&rest[end..], &["select"]) {
         tokens.splice(at..at, fill("SELECT *", &[])?);
     }
@@ -212,9 +212,7 @@ fn move_prefix_aliases(tokens: &mut Tokens, mut at: usize) {
     const AFTER_LIST: [&str; 10] =
         ["from", "where", "group", "having", "qualify", "order", "limit", "union", "except", "intersect"];
     loop {
-        let ends_item = |rest: &[TokenWithSpan]| {
-            rest[0].token == Token::Comma || AFTER_LIST.iter().any(|word| starts_with(rest, &[word]))
-        };
+        let ends_item = |rest: &[TokenWithSpan]| rest[0].token == Token::Comma || starts_with_any(rest, &AFTER_LIST);
         let end = at + find(&tokens[at..], ends_item);
         if let [name, colon, _, ..] = &mut tokens[at..end]
             && matches!((&name.token, &colon.token), (Token::Word(_), Token::Colon))
