@@ -28,7 +28,6 @@ from engines import DuckDB, Engines, Outcome
 from stored import Models
 
 
-
 def as_query(text: str) -> str:
     return text if re.match(r"(select|with|from|pivot|unpivot)\b", text, re.IGNORECASE) else f"SELECT {text}"
 
