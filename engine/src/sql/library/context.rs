@@ -74,7 +74,8 @@ impl<'a> Context<'a> {
         let declared = || output.clone().ok_or_else(|| Error::internal(format!("{name}() has no result type")));
         match overload.body {
             Body::Kernel(kernel) => {
-                Ok(self.apply(Scalar::kernel(overload.signature.0, kernel, declared()?, self.zone), arguments))
+                Ok(self
+                    .apply(Scalar::kernel(overload.signature.0, kernel, &arguments, declared()?, self.zone), arguments))
             }
             Body::Stock(function) => self.stock(function, arguments, output),
             Body::Rewrite(rewrite) => rewrite(arguments, self),
@@ -97,7 +98,7 @@ impl<'a> Context<'a> {
     pub fn private(&self, name: &str, arguments: Vec<Typed>, output: DataType) -> Result<Typed> {
         let kernel =
             library().kernels.get(name).ok_or_else(|| Error::internal(format!("there is no kernel {name}")))?;
-        Ok(self.apply(Scalar::kernel(name, *kernel, output, self.zone), arguments))
+        Ok(self.apply(Scalar::kernel(name, *kernel, &arguments, output, self.zone), arguments))
     }
 
     /// Calls DataFusion's function of this name. Its result is cast to `output`, or to a canonical type.

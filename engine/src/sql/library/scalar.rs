@@ -27,6 +27,7 @@ pub(in crate::sql) struct Description {
     key: String,
     /// For a function of DataFusion's: the types that it takes, and the one that it promised.
     stock: Option<(Vec<DataType>, DataType)>,
+    arguments: Vec<DataType>,
     output: DataType,
     pub zone: Zone,
 }
@@ -44,8 +45,9 @@ enum Code {
 }
 
 impl Scalar {
-    pub(super) fn kernel(key: &str, kernel: Kernel, output: DataType, zone: &Zone) -> Self {
-        let description = Description { key: key.into(), stock: None, output, zone: zone.clone() };
+    pub(super) fn kernel(key: &str, kernel: Kernel, arguments: &[Typed], output: DataType, zone: &Zone) -> Self {
+        let arguments = arguments.iter().map(|argument| argument.ty.clone()).collect();
+        let description = Description { key: key.into(), stock: None, arguments, output, zone: zone.clone() };
         Self { description, code: Code::Kernel(kernel) }
     }
 
@@ -64,6 +66,7 @@ impl Scalar {
         let taken = taken.iter().map(|field| field.data_type().clone()).collect();
         let description = Description {
             key: function.name().into(),
+            arguments: arguments.iter().map(|argument| argument.ty.clone()).collect(),
             output: output.unwrap_or_else(|| types::canonical(promised.data_type(), zone)),
             stock: Some((taken, promised.data_type().clone())),
             zone: zone.clone(),
@@ -89,6 +92,14 @@ impl Scalar {
 
     fn run(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let Description { stock, output, zone, .. } = &self.description;
+        for (argument, planned) in call.args.iter_mut().zip(&self.description.arguments) {
+            match argument.data_type() {
+                own if own == *planned || own.is_nested() => {}
+                // The optimiser tries conditions on a NULL of no type.
+                DataType::Null => *argument = argument.cast_to(planned, None)?,
+                own => return Err(Error::internal(format!("{}() was given {own}, not {planned}", self.name()))),
+            }
+        }
         let is_constant =
             !self.is_volatile() && call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
         let rows = if is_constant { 1 } else { call.number_rows };
