@@ -7,9 +7,9 @@ use spanwise_engine::store::Blob;
 use spanwise_engine::time::{Span, Zone};
 use spanwise_engine::{Error, Program, Result, Settings};
 
-use crate::formats::{Dialect, Format};
+use crate::formats::{Dialect, Format, with_dialect_keys};
 
-pub(crate) const KEYS: &[&str] = &["run", "timeout", "format", "delimiter", "encoding", "records"];
+pub(crate) const KEYS: &[&str] = with_dialect_keys!["run", "timeout"];
 
 struct Command {
     program: Program,

@@ -149,7 +149,7 @@ impl Portion {
     }
 }
 
-/// Names the place of a row of a batch, such as "orders.csv, line 88".
+/// Names the place of a row of a batch, such as "orders.csv, line 88" or "orders.parquet, row 88".
 pub type Locate<'a> = &'a dyn Fn(usize) -> String;
 
 /// Takes a source's rows, a batch at a time. `Break` means that it has seen enough.
@@ -159,6 +159,25 @@ pub trait Intake {
 
     /// Columns of text, with `rows` values each. The engine types them.
     fn text(&mut self, columns: &[(&str, Cells)], rows: usize, locate: Locate) -> Result<ControlFlow<()>>;
+
+    /// Like `text`, for a format in which each row is a text of its own, which `written` gives.
+    fn records(
+        &mut self,
+        columns: &[(&str, Cells)],
+        rows: usize,
+        locate: Locate,
+        _written: &dyn Fn(usize) -> String,
+    ) -> Result<ControlFlow<()>> {
+        self.text(columns, rows, locate)
+    }
+
+    /// Offers a row that cannot be read, with its fault and place. `Ok` means that reading goes on.
+    fn set_aside(&mut self, error: Error, _written: &str) -> Result<()> {
+        Err(error)
+    }
+
+    /// Tells the user. Of a table's warnings with the same first line, a run shows one.
+    fn warn(&mut self, _: String) {}
 
     /// Columns that have types of their own.
     fn typed(&mut self, batch: &RecordBatch, locate: Locate) -> Result<ControlFlow<()>>;

@@ -119,6 +119,10 @@ impl Error {
         &self.0.message
     }
 
+    pub(crate) fn place(&self) -> Option<&str> {
+        self.0.place.as_deref()
+    }
+
     /// Rewrites every text. The cause is dropped, because it cannot be rewritten.
     pub fn map_text(mut self, edit: impl Fn(&str) -> String) -> Self {
         self.0.message = edit(&self.0.message);

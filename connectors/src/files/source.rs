@@ -12,9 +12,9 @@ use spanwise_engine::{Error, Result, Settings};
 
 use super::listing;
 use super::pattern::{Pattern, fixed_folders};
-use crate::formats::{Dialect, Format, Section};
+use crate::formats::{Dialect, Format, Section, with_dialect_keys};
 
-pub(crate) const SOURCE_KEYS: &[&str] = &["path", "format", "delimiter", "encoding", "records"];
+pub(crate) const SOURCE_KEYS: &[&str] = with_dialect_keys!["path"];
 
 /// Up to this many spans' folders are listed one by one; for more, listing their parent is quicker.
 const FEW_FOLDERS: usize = 64;

@@ -6,9 +6,10 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use spanwise_engine::connector::Intake;
 use spanwise_engine::{Error, Result, quote};
 
-use super::Format;
-use super::chunks::{Chunks, Rows};
+use super::chunks::{Chunks, Rows, line_end};
 use super::json_record::{Fault, Records};
+use super::pointer::follow;
+use super::{Dialect, Format};
 
 /// What may come next.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,9 +28,10 @@ enum Expect {
 pub(super) fn read(
     mut chunks: Chunks,
     format: Format,
-    pointer: &[String],
+    dialect: &Dialect,
     intake: &mut dyn Intake,
 ) -> Result<ControlFlow<()>> {
+    let pointer = &dialect.records;
     chunks.fill()?;
     let (mut expect, after_array) = match format {
         _ if !pointer.is_empty() => (Expect::Array, Expect::Rest),
@@ -39,30 +41,41 @@ pub(super) fn read(
     if !pointer.is_empty() {
         descend(&mut chunks, pointer)?;
     }
-    let (mut rows, mut records) = (Rows::default(), Records::default());
+    let (mut rows, mut records) = (Rows::default(), Records::new(dialect));
     loop {
         let (data, mut at) = (chunks.bytes(), 0);
         while let Some(byte) = data.get(at).filter(|_| expect != Expect::Rest) {
-            expect = match (byte, expect) {
+            let next = match (byte, expect) {
                 (b'{', Expect::Anything | Expect::FirstItem | Expect::Item) => {
                     if rows.is_full() {
                         break;
                     }
-                    at = match records.read(data, at, &mut rows) {
-                        Ok(end) => end - 1,
+                    match records.read(data, at, &mut rows) {
+                        Ok(end) => Ok((if expect == Expect::Anything { expect } else { Expect::CommaOrClose }, end)),
                         Err(Fault::Syntax(error)) if is_cut_short(&error) && !chunks.is_last => break,
+                        Err(Fault::Syntax(error)) if expect == Expect::Anything && is_json_line(&data[at..]) => {
+                            Err(invalid(&error))
+                        }
                         Err(Fault::Syntax(error)) => return Err(invalid(&error).at(chunks.place(at + error.index))),
-                        Err(Fault::Other(why)) => return Err(Error::data(why).at(chunks.place(at))),
-                    };
-                    if expect == Expect::Anything { expect } else { Expect::CommaOrClose }
+                        Err(Fault::Record(error)) => Err(error),
+                        Err(Fault::Keys(error)) => return Err(error.at(chunks.place(at))),
+                    }
                 }
-                (b',', Expect::CommaOrClose) => Expect::Item,
-                (b' ' | b'\n' | b'\r' | b'\t', _) => expect,
-                (b'[', Expect::Array | Expect::Anything) => Expect::FirstItem,
-                (b']', Expect::FirstItem | Expect::CommaOrClose) => after_array,
-                _ => return Err(unexpected(&data[at..], expect).at(chunks.place(at))),
+                (b',', Expect::CommaOrClose) => Ok((Expect::Item, at + 1)),
+                (b' ' | b'\n' | b'\r' | b'\t', _) => Ok((expect, at + 1)),
+                (b'[', Expect::Array | Expect::Anything) => Ok((Expect::FirstItem, at + 1)),
+                (b']', Expect::FirstItem | Expect::CommaOrClose) => Ok((after_array, at + 1)),
+                _ => Err(unexpected(&data[at..], expect)),
             };
-            at += 1;
+            match next {
+                Ok(next) => (expect, at) = next,
+                Err(error) if expect == Expect::Anything && is_json_line(&data[at..]) => {
+                    let Some(length) = line_end(&data[at..], chunks.is_last) else { break };
+                    chunks.set_aside(at..at + length, error, intake)?;
+                    at += length;
+                }
+                Err(error) => return Err(error.at(chunks.place(at))),
+            }
         }
         let ended = expect == Expect::Rest || (chunks.is_last && at == data.len());
         if ended && !matches!(expect, Expect::Anything | Expect::End | Expect::Rest) {
@@ -79,6 +92,11 @@ pub(super) fn read(
     }
 }
 
+/// Whether a record seems to have its line to itself, so that reading can go on at the next one.
+fn is_json_line(data: &[u8]) -> bool {
+    line_end(data, false).is_none_or(|length| !matches!(data.get(length), Some(b' ' | b'\t' | b'"' | b'}')))
+}
+
 fn is_cut_short(error: &JiterError) -> bool {
     use JsonErrorType::{EofWhileParsingList, EofWhileParsingObject, EofWhileParsingString, EofWhileParsingValue};
     matches!(
@@ -89,7 +107,7 @@ fn is_cut_short(error: &JiterError) -> bool {
     )
 }
 
-fn invalid(error: &JiterError) -> Error {
+pub(super) fn invalid(error: &JiterError) -> Error {
     let hint = if is_cut_short(error) { "it may have been cut short" } else { "fix the input" };
     Error::data(format!("the JSON is not valid: {}", error.error_type)).hint(hint)
 }
@@ -117,7 +135,7 @@ fn unexpected(data: &[u8], expect: Expect) -> Error {
 /// Moves to the array that a JSON pointer names.
 fn descend(chunks: &mut Chunks, pointer: &[String]) -> Result<()> {
     loop {
-        let mut jiter = Jiter::new(chunks.bytes());
+        let mut jiter = Jiter::new(chunks.bytes()).with_allow_inf_nan();
         match follow(&mut jiter, pointer) {
             Ok(true) if jiter.peek() == Ok(Peek::Array) => {
                 let at = jiter.current_index();
@@ -132,40 +150,4 @@ fn descend(chunks: &mut Chunks, pointer: &[String]) -> Result<()> {
             }
         }
     }
-}
-
-/// The string or the number that a JSON pointer names, if there is one.
-pub(crate) fn value_at(json: &[u8], pointer: &[String]) -> Result<Option<String>> {
-    let mut jiter = Jiter::new(json);
-    let mut read = || match follow(&mut jiter, pointer)?.then(|| jiter.peek()).transpose()? {
-        None | Some(Peek::Null | Peek::False) => Ok(None),
-        Some(Peek::String) => Ok(Some(jiter.known_str()?.to_owned())),
-        Some(peek) => Ok(Some(String::from_utf8_lossy(jiter.known_number_bytes(peek)?).into())),
-    };
-    read().map_err(|error| invalid(&error).about(format_args!("at /{}", pointer.join("/"))))
-}
-
-/// Moves the parser to the value that a JSON pointer names, if there is one.
-fn follow(jiter: &mut Jiter, pointer: &[String]) -> Result<bool, JiterError> {
-    for step in pointer {
-        let in_array = match jiter.peek()? {
-            Peek::Array => true,
-            Peek::Object => false,
-            _ => return Ok(false),
-        };
-        for index in 0_usize.. {
-            let found = match (in_array, index) {
-                (true, 0) => jiter.known_array()?.map(|_| step == "0"),
-                (true, _) => jiter.array_step()?.map(|_| step.parse() == Ok(index)),
-                (false, 0) => jiter.known_object()?.map(|key| key == step),
-                (false, _) => jiter.next_key()?.map(|key| key == step),
-            };
-            match found {
-                None => return Ok(false),
-                Some(true) => break,
-                Some(false) => jiter.next_skip()?,
-            }
-        }
-    }
-    jiter.peek().map(|_| true)
 }

@@ -6,13 +6,16 @@
 
 use foldhash::HashMap;
 use jiter::{Jiter, JiterError, Peek};
-use spanwise_engine::values::{Cell, CellKind, MAX_COLUMNS, same_name};
+use spanwise_engine::Error;
+use spanwise_engine::values::{Cell, CellKind, MAX_COLUMNS};
 use wide::u8x16;
 
+use super::Dialect;
 use super::chunks::{Rows, unescaped_cell};
+use super::dialect::names_collide;
 
-#[derive(Default)]
-pub(super) struct Records {
+pub(super) struct Records<'a> {
+    dialect: &'a Dialect,
     /// For each member of the last record: the bytes before its value, and its column.
     layout: Vec<(Literal, usize)>,
     ending: Literal,
@@ -23,7 +26,9 @@ pub(super) struct Records {
 
 pub(super) enum Fault {
     Syntax(JiterError),
-    Other(String),
+    Record(Error),
+    /// A fault of the file's keys, rather than of one record.
+    Keys(Error),
 }
 
 impl From<JiterError> for Fault {
@@ -111,7 +116,7 @@ fn intricate_value(data: &[u8], at: usize, unescaped: &mut Vec<u8>) -> Option<(C
             Some((cell, end?))
         }
         b'{' | b'[' => {
-            let mut jiter = Jiter::new(&data[at..]);
+            let mut jiter = Jiter::new(&data[at..]).with_allow_inf_nan();
             jiter.next_skip().ok()?;
             Some((Cell::new(CellKind::Nested, at, jiter.current_index()), at + jiter.current_index()))
         }
@@ -154,7 +159,17 @@ fn plain_value(data: &[u8], at: usize) -> Option<(Cell, usize)> {
     }
 }
 
-impl Records {
+impl<'a> Records<'a> {
+    pub fn new(dialect: &'a Dialect) -> Self {
+        Self {
+            dialect,
+            layout: Vec::new(),
+            ending: Literal::default(),
+            columns_by_key: HashMap::default(),
+            cells: Vec::new(),
+        }
+    }
+
     /// Adds the object that starts at `start` to `rows`, and returns its end.
     #[inline]
     pub fn read(&mut self, data: &[u8], start: usize, rows: &mut Rows) -> Result<usize, Fault> {
@@ -163,17 +178,26 @@ impl Records {
             Some(end) => end,
             None => {
                 rows.unescaped.truncate(unescaped);
-                self.parse(data, start, rows).inspect_err(|_| self.layout.clear())?
+                let known = rows.names.len();
+                self.parse(data, start, rows).inspect_err(|_| self.forget_record(known, rows))?
             }
         };
         for ((_, column), cell) in self.layout.iter().zip(&self.cells) {
             rows.columns[*column].push(*cell);
         }
-        rows.starts.push(start as u32);
+        rows.places.push(start as u32..end as u32);
         if self.layout.len() < rows.columns.len() {
-            rows.columns.iter_mut().for_each(|column| column.resize(rows.starts.len(), Cell::NULL));
+            rows.columns.iter_mut().for_each(|column| column.resize(rows.places.len(), Cell::NULL));
         }
         Ok(end)
+    }
+
+    /// A record that was not read adds no columns to the `known` ones.
+    fn forget_record(&mut self, known: usize, rows: &mut Rows) {
+        self.layout.clear();
+        self.columns_by_key.retain(|_, column| *column < known);
+        rows.names.truncate(known);
+        rows.columns.truncate(known);
     }
 
     #[inline]
@@ -188,7 +212,7 @@ impl Records {
 
     fn parse(&mut self, data: &[u8], start: usize, rows: &mut Rows) -> Result<usize, Fault> {
         let record = &data[start..];
-        let mut jiter = Jiter::new(record);
+        let mut jiter = Jiter::new(record).with_allow_inf_nan();
         let mut after_value = 0;
         self.cells.clear();
         let mut next = jiter.next_object()?.map(|key| self.column(key, rows)).transpose()?;
@@ -225,10 +249,26 @@ impl Records {
             let mut columns: Vec<usize> = self.layout.iter().map(|(_, column)| *column).collect();
             columns.sort_unstable();
             if let Some(twice) = columns.windows(2).find(|pair| pair[0] == pair[1]) {
-                return Err(Fault::Other(format!("the record has the key {:?} twice", rows.names[twice[0]])));
+                return Err(self.repeated(twice[0], record)?);
             }
         }
         Ok(start + jiter.current_index())
+    }
+
+    /// The fault of a record that has two keys for one column.
+    fn repeated(&self, column: usize, record: &[u8]) -> Result<Fault, JiterError> {
+        let mut jiter = Jiter::new(record).with_allow_inf_nan();
+        let mut keys = Vec::new();
+        let mut next = jiter.next_object()?.map(String::from);
+        while let Some(key) = next {
+            keys.extend((self.columns_by_key.get(&*key) == Some(&column)).then(|| key.trim().to_owned()));
+            jiter.next_skip()?;
+            next = jiter.next_key()?.map(String::from);
+        }
+        Ok(match keys[0] == keys[1] {
+            true => Fault::Record(Error::data(format!("the record has the key {:?} twice", keys[0]))),
+            false => Fault::Keys(names_collide(&keys[0], &keys[1])),
+        })
     }
 
     fn column(&mut self, key: &str, rows: &mut Rows) -> Result<usize, Fault> {
@@ -236,12 +276,12 @@ impl Records {
             return Ok(*column);
         }
         if self.columns_by_key.len() >= MAX_COLUMNS {
-            return Err(Fault::Other(format!("the records have more than {MAX_COLUMNS} different keys")));
+            return Err(Fault::Keys(Error::data(format!("the records have more than {MAX_COLUMNS} different keys"))));
         }
         let name = if key.trim().is_empty() { "column" } else { key.trim() };
-        let column = rows.names.iter().position(|known| same_name(known, name)).unwrap_or_else(|| {
+        let column = rows.names.iter().position(|known| self.dialect.is_one_column(known, name)).unwrap_or_else(|| {
             rows.names.push(name.into());
-            rows.columns.push(vec![Cell::NULL; rows.starts.len()]);
+            rows.columns.push(vec![Cell::NULL; rows.places.len()]);
             rows.names.len() - 1
         });
         self.columns_by_key.insert(key.into(), column);

@@ -5,8 +5,11 @@ mod csv;
 mod csv_header;
 mod csv_scan;
 mod csv_write;
+mod dialect;
+mod header;
 mod json;
 mod json_record;
+mod pointer;
 mod section;
 mod typed;
 mod write;
@@ -14,12 +17,13 @@ mod write;
 use std::io::Read;
 use std::ops::ControlFlow;
 
-use encoding_rs::Encoding;
+pub(crate) use dialect::with_dialect_keys;
+pub use dialect::{Dialect, Quote};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-pub(crate) use json::value_at;
-use spanwise_engine::connector::{Context, Intake, Portion};
+pub(crate) use pointer::{pointer, value_at};
+use spanwise_engine::connector::{Intake, Portion};
 use spanwise_engine::store::Blob;
-use spanwise_engine::{Error, Result, Setting, Settings};
+use spanwise_engine::{Error, Result};
 pub(crate) use write::json_texts;
 pub use write::{Encoder, OutputFormat, Style};
 
@@ -59,41 +63,7 @@ impl Format {
     }
 }
 
-/// How a source's bytes are to be read.
-#[derive(Debug, Clone, Default)]
-pub struct Dialect {
-    pub format: Option<Format>,
-    pub delimiter: Option<u8>,
-    pub encoding: Option<&'static Encoding>,
-    /// The steps of a JSON pointer to the array of rows.
-    pub records: Vec<String>,
-    /// The time column, whose name tells a CSV file's header from a title above it.
-    pub time: Option<String>,
-}
-
 impl Dialect {
-    pub fn from_settings(settings: &Settings, context: &Context) -> Result<Self> {
-        let encoding = |label: &str| {
-            let unknown =
-                || Error::project("this is no known encoding").hint("try \"utf-8\", \"utf-16le\" or \"windows-1252\"");
-            Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)
-        };
-        Ok(Self {
-            format: settings.read("format", |format| format.choice(&Format::NAMES))?,
-            delimiter: settings.read("delimiter", delimiter)?,
-            encoding: settings.read("encoding", |label| label.parse(encoding))?,
-            records: settings.read("records", |text| text.parse(pointer))?.unwrap_or_default(),
-            time: context.time.map(String::from),
-        })
-    }
-
-    /// The settings that affect rows, in a form that does not change between releases.
-    pub fn fingerprint(&self) -> String {
-        let format = Format::NAMES.iter().find(|(_, format)| Some(*format) == self.format).map_or("", |(name, _)| name);
-        let encoding = self.encoding.map_or("", Encoding::name);
-        format!("{format} {} {encoding} {}", self.delimiter.unwrap_or(0), self.records.join("/"))
-    }
-
     /// The declared format. A file or a program has lines of JSON as often as an array.
     pub fn file_format(&self) -> Option<Format> {
         self.format.map(|format| if format == Format::Json { Format::JsonLines } else { format })
@@ -123,22 +93,7 @@ impl Dialect {
         let chunks = Chunks::new(Box::new(text), name, size);
         match format {
             Format::Csv => csv::read(chunks, self, intake),
-            _ => json::read(chunks, format, &self.records, intake),
+            _ => json::read(chunks, format, self, intake),
         }
     }
-}
-
-fn delimiter(setting: &Setting) -> Result<u8> {
-    match setting.text()?.as_bytes() {
-        b"\\t" | b"tab" => Ok(b'\t'),
-        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
-        _ => Err(setting.error("expected one character, such as \";\" or \"\\t\"")),
-    }
-}
-
-pub(crate) fn pointer(text: &str) -> Result<Vec<String>> {
-    if !text.is_empty() && !text.starts_with('/') {
-        return Err(Error::project("expected a JSON pointer, such as \"/data/orders\""));
-    }
-    Ok(text.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect())
 }

@@ -63,12 +63,12 @@ impl Dialect {
         let start = if head.starts_with(BOM) { BOM.len() as u64 } else { 0 };
         match format {
             _ if !is_utf8 || is_compressed || !self.records.is_empty() => None,
-            Format::Csv => {
+            // A cut after an escaped line break would go unnoticed.
+            Format::Csv if self.escape.is_none() => {
                 let mut chunks = Chunks::new(Box::new(blob.reader_at(start)), name, blob.size());
-                let header = csv_header::find(&mut chunks, self).ok()??;
-                chunks.text(header.length).ok()?;
+                let header = csv_header::read(&mut chunks, self).ok()??;
                 let after_line = |bytes: &[u8]| memchr::memchr(b'\n', bytes).map(|end| (end + 1, end + 1));
-                let ranges = cut(blob, start + header.length as u64, count, after_line)?;
+                let ranges = cut(blob, start + header.length, count, after_line)?;
                 Some(ranges.into_iter().map(|range| Section::Csv(range, header.clone())).collect())
             }
             Format::JsonLines => {
@@ -110,10 +110,10 @@ impl Dialect {
         match section {
             Section::Whole => self.read(format, name, blob, intake),
             Section::RowGroups(portion) => typed::parquet(blob, *portion, name, intake),
-            Section::Json(range, brackets) => json::read(chunks(range, *brackets), format, &[], intake),
+            Section::Json(range, brackets) => json::read(chunks(range, *brackets), format, self, intake),
             Section::Csv(range, header) => {
                 let mut chunks = chunks(range, ["", ""]);
-                chunks.fill().and_then(|()| csv::read_rows(chunks, header.clone(), intake))
+                chunks.fill().and_then(|()| csv::read_rows(chunks, header, self, intake))
             }
         }
     }

@@ -22,22 +22,18 @@ use spanwise_engine::{Error, Result, Settings};
 use self::client::{BYTES_IN_MEMORY, Client, Reply, web_url};
 use self::paging::{Paging, Progress};
 use crate::files::Target;
-use crate::formats::{Dialect, Format};
+use crate::formats::{Dialect, Format, with_dialect_keys};
 
-pub(crate) const KEYS: &[&str] = &[
+pub(crate) const KEYS: &[&str] = with_dialect_keys![
     "url",
     "headers",
     "auth",
-    "records",
     "paginate",
     "keep_raw",
-    "format",
-    "delimiter",
-    "encoding",
     "retries",
     "retry_delay",
     "timeout",
-    "concurrency",
+    "concurrency"
 ];
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use arrow::array::RecordBatch;
 use fastrand::Rng;
 use serde_json::{Value, json};
-use spanwise_connectors::formats::{Dialect, Format};
+use spanwise_connectors::formats::{Dialect, Format, Quote};
 use spanwise_engine::Result;
 use spanwise_engine::connector::{Intake, Locate};
 use spanwise_engine::store::Blob;
@@ -35,7 +35,8 @@ impl Intake for Collected {
 }
 
 fn read(format: Format, bytes: Vec<u8>) -> Result<Table> {
-    let (dialect, mut collected) = (Dialect { time: Some("c0".into()), ..Dialect::default() }, Collected::default());
+    let dialect = Dialect { columns: vec!["c0".into()], quote: Quote::Given(b'"'), ..Dialect::default() };
+    let mut collected = Collected::default();
     dialect.read(format, "input", Blob::from(bytes::Bytes::from(bytes)), &mut collected).map(|_| collected.0)
 }
 

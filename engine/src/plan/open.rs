@@ -135,6 +135,9 @@ fn involved(project: &Project, request: &Request) -> Result<Vec<bool>> {
         let needed = involved[index];
         table.inputs.iter().for_each(|input| involved[*input] |= needed);
     }
+    for (index, table) in project.tables.iter().enumerate() {
+        involved[index] |= table.source().and_then(|source| source.shows_bad_rows_of).is_some_and(|of| involved[of]);
+    }
     Ok(involved)
 }
 

@@ -12,6 +12,14 @@ impl Graph<'_> {
         }
         for index in 0..self.nodes.len() {
             let named = self.request.tables.iter().any(|name| name.eq_ignore_ascii_case(&self.nodes[index].table.name));
+            let node = &mut self.nodes[index];
+            if node.involved && node.table.source().is_some_and(|source| source.shows_bad_rows_of.is_some()) {
+                // It follows its source, whichever of that one's spans are asked for.
+                node.slots.iter_mut().for_each(|slot| slot.wanted = true);
+                if !named {
+                    continue;
+                }
+            }
             if named || self.request.tables.is_empty() {
                 self.select_own(index, named)?;
             }

@@ -32,7 +32,7 @@ impl Project {
         for table in self.tables.iter().filter(|table| !table.is_portable() && table.lake(&[]).is_none()) {
             if let Some(entry) = brief.settings.table_mut("sources").and_then(|sources| sources.table_mut(&table.name))
             {
-                entry.retain(|key| TABLE_KEYS.contains(&key) || key == "by");
+                entry.retain(|key| TABLE_KEYS.contains(&key) || ["by", "bad_rows"].contains(&key));
                 entry.push_text("type", ELSEWHERE);
             }
         }

@@ -42,6 +42,9 @@ impl Layout {
 pub(crate) const ARRIVED_AT: &str = "_arrived_at";
 pub(crate) const FILE: &str = "_file";
 
+/// Ends the name of the table that shows the rows that a source set aside.
+pub(super) const BAD_ROWS: &str = "_bad_rows";
+
 /// A source, a model or an export.
 pub(crate) struct Table {
     pub name: String,
@@ -69,6 +72,14 @@ pub(crate) struct SourceRole {
     pub connector: Arc<dyn Source>,
     pub spelling: Spelling,
     pub exclude: Vec<String>,
+    /// Names as the input spells them, each with the one that it gets.
+    pub renames: Vec<(String, String)>,
+    /// Texts that are NULL in every column.
+    pub nulls: Vec<String>,
+    /// How many rows of a file may be set aside.
+    pub bad_rows: usize,
+    /// For `NAME_bad_rows`: the place of the source NAME.
+    pub shows_bad_rows_of: Option<usize>,
     pub lookback: usize,
     pub keying: Option<Keying>,
     pub drop_outside: bool,
@@ -176,6 +187,10 @@ impl Table {
     /// How text becomes this table's values.
     pub fn spelling(&self) -> Spelling {
         self.source().map_or_else(|| Spelling::plain(self.calendar().zone.clone()), |source| source.spelling.clone())
+    }
+
+    pub fn bad_rows_name(&self) -> String {
+        format!("{}{BAD_ROWS}", self.name)
     }
 
     /// The table's folder in the warehouse.

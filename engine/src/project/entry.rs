@@ -2,49 +2,37 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use chrono::format::StrftimeItems;
 use serde_json::json;
 
-use super::{
-    ARRIVED_AT, Checks, ExportRole, Keying, Layout, ModelRole, Reads, Role, Setting, Settings, SourceRole, Table,
-};
+use super::source::bad_rows_table;
+use super::{Checks, ExportRole, Layout, ModelRole, Reads, Role, Setting, Settings, Table};
 use crate::connector::{Connectors, Context, Kind, Sink};
 use crate::error::{Error, Result, nearest, quote};
 use crate::program::{Pinned, Program};
 use crate::sql::ModelSql;
+use crate::store::Store;
 use crate::table::PARTITION_KEY;
 use crate::time::{Calendar, Every, Period, Zone};
-use crate::values::{Column, Spelling, Type};
+use crate::values::{Column, Type};
 
 pub(super) const TABLE_KEYS: &[&str] =
     &["time", "every", "offset", "timezone", "start", "through", "partial", "columns", "checks"];
 pub(super) const MODEL_KEYS: &[&str] = &["sql", "run", "timeout", "reads", "ignore_changes"];
 /// How `ignore_changes` names the run's clock.
 const CLOCK: &str = "now()";
-const SOURCE_KEYS: &[&str] = &[
-    "type",
-    "input_timezone",
-    "exclude",
-    "lookback",
-    "outside",
-    "vanished",
-    "date_format",
-    "decimal_comma",
-    "by",
-    "store",
-    "key",
-    "cursor",
-];
 
 pub(super) struct Entry<'a> {
-    pub name: &'a str,
+    pub name: String,
     pub settings: &'a Settings,
     pub section: Section,
 }
 
 pub(super) enum Section {
     Source,
+    /// With the source that sets them aside, whose settings the entry has.
+    BadRows(String),
     Model(Box<ModelSql>),
     /// With the table that it is `from`.
     Export(Option<String>),
@@ -54,6 +42,7 @@ pub(super) struct Surroundings<'a> {
     pub dir: &'a Path,
     pub zone: &'a Zone,
     pub connectors: &'a Connectors,
+    pub store: &'a Arc<dyn Store>,
     /// The tables that are checked already, among them all that this entry reads but itself.
     pub earlier: &'a [Table],
 }
@@ -71,6 +60,7 @@ impl Entry<'_> {
     pub fn input_names(&self) -> &[String] {
         match &self.section {
             Section::Source => &[],
+            Section::BadRows(source) => std::slice::from_ref(source),
             Section::Model(sql) => sql.tables(),
             Section::Export(from) => from.as_slice(),
         }
@@ -78,108 +68,23 @@ impl Entry<'_> {
 
     pub fn check(self, around: &Surroundings) -> Result<Table> {
         let position = |name: &String| around.earlier.iter().position(|table| table.name.eq_ignore_ascii_case(name));
-        let inputs = self.input_names().iter().map(|name| position(name).unwrap_or(around.earlier.len())).collect();
+        let inputs: Vec<_> =
+            self.input_names().iter().map(|name| position(name).unwrap_or(around.earlier.len())).collect();
         match &self.section {
             Section::Source => self.source(around),
+            Section::BadRows(_) => Ok(bad_rows_table(inputs[0], around.earlier, around.store)),
             Section::Model(sql) => self.model(sql, inputs, around),
             Section::Export(_) => self.export(inputs, around),
         }
     }
 
     /// The connector that `type` names, once every key is known to it or to `common`.
-    fn kind<'k, T>(&self, kinds: &'k BTreeMap<&str, Kind<T>>, common: &[&[&str]]) -> Result<&'k Kind<T>> {
+    pub(super) fn kind<'k, T>(&self, kinds: &'k BTreeMap<&str, Kind<T>>, common: &[&[&str]]) -> Result<&'k Kind<T>> {
         let choices: Vec<_> = kinds.iter().map(|(name, kind)| (*name, kind)).collect();
         let chosen = self.settings.read("type", |name| name.choice(&choices))?;
         let own = chosen.map_or_else(|| kinds.values().map(|kind| kind.keys).collect(), |kind| vec![kind.keys]);
         self.settings.allow(&[common, &own].concat())?;
         chosen.map_or_else(|| self.settings.require("type")?.choice(&choices), Ok)
-    }
-
-    fn source(&self, around: &Surroundings) -> Result<Table> {
-        let settings = self.settings;
-        let kind = self.kind(&around.connectors.sources, &[TABLE_KEYS, SOURCE_KEYS])?;
-        let mut layout = self.layout(&[], around.zone)?;
-        let by_arrival = settings.read("by", |by| by.choice(&[("time", false), ("arrival", true)]))?.unwrap_or(false);
-        if by_arrival && layout.time.get_or_insert_with(|| ARRIVED_AT.into()) != ARRIVED_AT {
-            return Err(settings
-                .require("time")?
-                .error(format!("by arrival, rows are placed by {ARRIVED_AT}"))
-                .hint("leave `time` out"));
-        }
-        let stores = settings.read("store", Setting::flag)?.unwrap_or(true);
-        let context = Context {
-            is_executor: around.connectors.is_executor,
-            dir: around.dir,
-            calendar: &layout.calendar,
-            time: layout.time.as_deref().filter(|_| !by_arrival),
-        };
-        let date_format = settings.read("date_format", Setting::text)?;
-        let items = |format: &str| {
-            let items = StrftimeItems::new(format).parse_to_owned().ok().filter(|_| format.contains('%'));
-            items.ok_or_else(|| Error::project("expected a strftime format, such as \"%d/%m/%Y %H:%M\""))
-        };
-        let zone = settings.read("input_timezone", |zone| zone.parse(Zone::parse))?;
-        let drops = |key, otherwise| settings.read(key, |value| value.choice(&[(otherwise, false), ("drop", true)]));
-        let outside = [("error", (false, false)), ("drop", (true, false)), ("keep", (false, true))];
-        let (drop_outside, keep_outside) =
-            settings.read("outside", |value| value.choice(&outside))?.unwrap_or_default();
-        let connector = (kind.build)(settings, &context)?;
-        let role = SourceRole {
-            keying: read_keying(settings, connector.mirror().is_some())?,
-            connector,
-            keep_outside,
-            spelling: Spelling {
-                zone: zone.unwrap_or_else(|| layout.calendar.zone.clone()),
-                date_format: settings.read("date_format", |format| format.parse(items))?,
-                depth: 0,
-                decimal_comma: settings.read("decimal_comma", Setting::flag)?,
-            },
-            exclude: settings.read("exclude", Setting::texts)?.unwrap_or_default(),
-            lookback: settings.read("lookback", |count| count.number(0..=1_000_000))?.unwrap_or(0) as usize,
-            drop_outside,
-            drop_vanished: drops("vanished", "keep")?.unwrap_or(false) || !stores,
-            by_arrival,
-            stores,
-        };
-        if layout.time.as_ref().is_some_and(|time| role.excludes(time)) {
-            return Err(settings.require("exclude")?.error("the time column cannot be excluded"));
-        }
-        if let Some(Keying { key, cursor }) = &role.keying {
-            if !stores {
-                return Err(settings.require("store")?.error("rows that have a key must be stored"));
-            } else if let Some(name) = key.iter().chain(cursor).find(|name| role.excludes(name)) {
-                return Err(settings
-                    .require("exclude")?
-                    .error(format!("{} is needed to tell rows apart", quote(name))));
-            } else if role.connector.mirror().is_some() && layout.time.is_none() && !layout.calendar.is_whole() {
-                return Err(settings.error("`time` is missing").hint("name the column that places a row in its span"));
-            }
-        } else if keep_outside {
-            return Err(settings.require("outside")?.error("only a source with a `key` can keep such rows"));
-        }
-        let (is_loose, is_whole) = (role.connector.is_loose(), layout.calendar.is_whole());
-        if by_arrival && (!is_loose || is_whole || !stores) {
-            return Err(settings
-                .require("by")?
-                .error("it needs `every`, and stored files under a `path` without templates"));
-        } else if is_loose && !is_whole && (layout.time.is_none() || !stores) {
-            return Err(settings.error("its `path` does not say which files belong to a span").hint(if stores {
-                "set `time` to split their rows by, or put the date in the path: \"data/{{ ds }}.csv\""
-            } else {
-                "put the date in the path: \"lake/day={{ ds }}/*.parquet\""
-            }));
-        } else if let Some(checks) = settings.get("checks").filter(|_| !stores) {
-            return Err(checks.error("rows that are read in place are not checked").hint("put the checks on a model"));
-        }
-        let mut excluded: Vec<_> = role.exclude.iter().map(|name| name.to_lowercase()).collect();
-        excluded.sort();
-        let Spelling { zone, decimal_comma, .. } = &role.spelling;
-        let mut own =
-            json!([role.connector.fingerprint(), zone, date_format, decimal_comma, excluded, role.drop_outside]);
-        if let Some(Keying { key, cursor }) = &role.keying {
-            own = json!([own, key, cursor, keep_outside]);
-        }
-        self.table(layout, Vec::new(), &own, Role::Source(role))
     }
 
     fn model(&self, sql: &ModelSql, inputs: Vec<usize>, around: &Surroundings) -> Result<Table> {
@@ -296,7 +201,7 @@ impl Entry<'_> {
         Ok(Table { partial, ..self.table(layout, inputs, &own, Role::Export(role))? })
     }
 
-    fn layout(&self, inputs: &[&Table], project_zone: &Zone) -> Result<Layout> {
+    pub(super) fn layout(&self, inputs: &[&Table], project_zone: &Zone) -> Result<Layout> {
         let settings = self.settings;
         let time = settings.read("time", Setting::text)?;
         let every = settings.read("every", |every| every.choice(&Every::NAMES))?;
@@ -339,7 +244,13 @@ impl Entry<'_> {
     }
 
     /// Reads the keys that all tables share. `own` holds the role's share of the fingerprint.
-    fn table(&self, layout: Layout, inputs: Vec<usize>, own: &serde_json::Value, role: Role) -> Result<Table> {
+    pub(super) fn table(
+        &self,
+        layout: Layout,
+        inputs: Vec<usize>,
+        own: &serde_json::Value,
+        role: Role,
+    ) -> Result<Table> {
         let (settings, calendar) = (self.settings, &layout.calendar);
         let spans = |key| settings.read(key, |text| Ok(calendar.round_out(text.parse(|text| calendar.parse(text))?)));
         let (start, end) = (spans("start")?.map(|first| first.start), spans("through")?.map(|last| last.end));
@@ -359,26 +270,16 @@ impl Entry<'_> {
             declared.push(column);
         }
         Ok(Table {
-            name: self.name.into(),
+            name: self.name.clone(),
             start,
             end,
             partial: settings.read("partial", Setting::flag)?.unwrap_or(false),
-            checks: settings.read("checks", |checks| Checks::parse(checks.table()?, self.name))?.unwrap_or_default(),
+            checks: settings.read("checks", |checks| Checks::parse(checks.table()?, &self.name))?.unwrap_or_default(),
             fingerprint: fingerprint(&json!([own, by_name(&declared)])),
             layout,
             declared,
             inputs,
             role,
         })
-    }
-}
-
-fn read_keying(settings: &Settings, is_database: bool) -> Result<Option<Keying>> {
-    let key = settings.read("key", Setting::names)?;
-    let cursor = settings.read("cursor", Setting::text)?.map(|name| name.to_lowercase());
-    match (key, settings.get("cursor")) {
-        (None, Some(cursor)) if !is_database => Err(cursor.error("it ranks the rows of one key").hint("set `key`")),
-        (None, _) => Ok(is_database.then(|| Keying { key: Vec::new(), cursor })),
-        (Some(key), _) => Ok(Some(Keying { key: key.iter().map(|name| name.to_lowercase()).collect(), cursor })),
     }
 }

@@ -7,6 +7,7 @@ mod entry;
 mod order;
 mod reads;
 mod settings;
+mod source;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -107,7 +108,13 @@ impl Project {
             let store = warehouse.unwrap_or_else(|| Location::Local(dir.join("warehouse"))).into_store();
             let mut tables = Vec::new();
             for entry in order::entries(&settings, &read)? {
-                let table = entry.check(&entry::Surroundings { dir, zone: &zone, connectors, earlier: &tables })?;
+                let table = entry.check(&entry::Surroundings {
+                    dir,
+                    zone: &zone,
+                    connectors,
+                    store: &store,
+                    earlier: &tables,
+                })?;
                 tables.push(table);
             }
             let written = Brief { dir: dir.into(), settings, files: std::mem::take(&mut files.lock()) };
@@ -118,6 +125,11 @@ impl Project {
 
     /// Keeps the warehouse in `store`, whatever the project file says.
     pub fn with_store(mut self, store: Arc<dyn Store>) -> Self {
+        for index in 0..self.tables.len() {
+            if let Some(source) = self.tables[index].source().and_then(|source| source.shows_bad_rows_of) {
+                self.tables[index] = source::bad_rows_table(source, &self.tables, &store);
+            }
+        }
         self.store = store;
         self
     }

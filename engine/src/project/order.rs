@@ -1,5 +1,6 @@
 //! Finds the project's entries, and puts each after the ones that it reads.
 
+use super::definition::BAD_ROWS;
 use super::entry::{Entry, Section};
 use super::{Setting, Settings, unknown_table};
 use crate::error::{Error, ErrorKind, Result, guarded};
@@ -23,7 +24,13 @@ pub(super) fn entries<'a>(project: &'a Settings, read: ReadFile) -> Result<Vec<E
                     Section::Export(from)
                 }
             };
-            entries.push(Entry { name, settings, section });
+            let bad_rows = settings.get("bad_rows").filter(|_| matches!(section, Section::Source));
+            entries.push(Entry { name: name.into(), settings, section });
+            if let Some(setting) = bad_rows {
+                let own = format!("{name}{BAD_ROWS}");
+                refuse_taken(&own, setting, &entries)?;
+                entries.push(Entry { name: own, settings, section: Section::BadRows(name.into()) });
+            }
         }
     }
     let mut order = Vec::new();
@@ -40,10 +47,19 @@ fn check_name(header: &Setting, earlier: &[Entry]) -> Result<()> {
     if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(allowed) || name.len() > 128 {
         return Err(header.error("a name starts with a letter, and has up to 128 letters, digits, `_` and `-`"));
     }
-    if earlier.iter().any(|entry| entry.name.eq_ignore_ascii_case(name)) {
-        return Err(header.error("another source, model or export has this name").hint("letter case does not count"));
+    refuse_taken(name, header, earlier)
+}
+
+fn refuse_taken(name: &str, setting: &Setting, earlier: &[Entry]) -> Result<()> {
+    match earlier.iter().find(|entry| entry.name.eq_ignore_ascii_case(name)).map(|entry| &entry.section) {
+        None => Ok(()),
+        Some(section) if matches!(section, Section::BadRows(_)) || setting.key() != name => {
+            Err(setting.error(format!("`bad_rows` needs the name {name} for its table")).hint("rename the other one"))
+        }
+        Some(_) => {
+            Err(setting.error("another source, model or export has this name").hint("letter case does not count"))
+        }
     }
-    Ok(())
 }
 
 fn model_sql(name: &str, settings: &Settings, read: ReadFile) -> Result<ModelSql> {
@@ -73,7 +89,7 @@ fn visit(index: usize, entries: &[Entry], path: &mut Vec<usize>, order: &mut Vec
     }
     let entry = &entries[index];
     if let Some(first) = path.iter().position(|earlier| *earlier == index) {
-        let names: Vec<_> = path[first..].iter().chain([&index]).map(|step| entries[*step].name).collect();
+        let names: Vec<_> = path[first..].iter().chain([&index]).map(|step| &*entries[*step].name).collect();
         return Err(entry
             .settings
             .error(format!("models read each other in a cycle: {}", names.join(" -> ")))
@@ -84,9 +100,9 @@ fn visit(index: usize, entries: &[Entry], path: &mut Vec<usize>, order: &mut Vec
     for name in entry.input_names() {
         let (input, _) = readable().find(|(_, other)| other.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
             let error =
-                unknown_table(name, readable().map(|(_, other)| other.name).filter(|other| *other != entry.name));
+                unknown_table(name, readable().map(|(_, other)| &*other.name).filter(|other| *other != entry.name));
             match (&entry.section, entry.settings.get("from")) {
-                (Section::Model(sql), _) => error.with_kind(ErrorKind::Project).about(entry.name).at(sql.place()),
+                (Section::Model(sql), _) => error.with_kind(ErrorKind::Project).about(&entry.name).at(sql.place()),
                 (_, Some(from)) => from.blame(error),
                 _ => error,
             }

@@ -73,6 +73,7 @@ impl<'a> Pass<'a> {
                 self.again |= !self.graph.nodes[index].is_extent_settled();
             }
         }
+        self.again |= self.graph.has_unlisted_bad_rows();
         if self.again || deferred {
             return Ok(None);
         }
@@ -131,6 +132,9 @@ impl<'a> Pass<'a> {
     }
 
     pub fn stage(&mut self, (index, at): SlotId, result: Result<Staged>) {
+        for warning in result.iter().flat_map(|staged| &staged.warnings) {
+            (self.graph.options.on_event)(Event::Warning(warning));
+        }
         let result = result.and_then(|staged| self.adopt_columns((index, at), staged));
         let slot = &mut self.graph.nodes[index].slots[at];
         match result {
@@ -299,5 +303,16 @@ impl<'a> Pass<'a> {
             Ok(swapped) => self.again |= swapped.overtaken,
             Err(error) => self.fail_table(index, error.about(&table.name)),
         }
+    }
+}
+
+impl Graph<'_> {
+    /// Whether a source has set other rows aside since its `NAME_bad_rows` was listed.
+    fn has_unlisted_bad_rows(&self) -> bool {
+        self.nodes.iter().filter(|node| node.involved && node.error.is_none()).any(|node| {
+            let listed = node.slots.first().and_then(|slot| slot.pieces.first());
+            let source = node.table.source().and_then(|source| source.shows_bad_rows_of);
+            source.zip(listed).is_some_and(|(source, listed)| self.nodes[source].stored.bad_rows_piece() != *listed)
+        })
     }
 }

@@ -199,8 +199,14 @@ impl<'a> Gather<'a> {
             let place = self.by_span.is_none().then(|| self.source.connector.describe(&loaded.piece));
             return Err(place.into_iter().fold(came_back_empty(loaded.rows), Error::at));
         }
-        let loaded =
-            Loaded { rows: rows.rows, clipped: typed.dropped, definition: self.table.fingerprint, ..loaded.clone() };
+        typed.warnings.iter().for_each(|warning| (self.options.on_event)(Event::Warning(warning)));
+        let loaded = Loaded {
+            rows: rows.rows,
+            clipped: typed.outside > 0,
+            bad_rows: typed.bad_rows,
+            definition: self.table.fingerprint,
+            ..loaded.clone()
+        };
         Ok(Read { loaded, shape: typed.shape, widened: typed.widened, tag: rows.tag })
     }
 }

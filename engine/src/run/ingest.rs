@@ -1,5 +1,7 @@
 //! A source's job.
 
+use std::sync::Arc;
+
 use arrow::array::ArrayRef;
 
 use super::intake::{self, Destination, Scope, Typed};
@@ -44,7 +46,9 @@ impl<'a> Job<'a> {
                 self.terms.pieces.first().filter(|_| self.terms.listed).map(|piece| source.connector.describe(piece));
             return Err(piece.into_iter().fold(came_back_empty(had), Error::at));
         }
-        Ok(Staged { widened: typed.widened, ..self.stage(typed.shape.into(), written) })
+        let mut staged = self.stage(typed.shape.into(), written);
+        Arc::make_mut(&mut staged.receipt).bad_rows = typed.bad_rows;
+        Ok(Staged { widened: typed.widened, warnings: typed.warnings, ..staged })
     }
 
     fn read(&self, input: &dyn Input, floor: &[Column]) -> Result<(Typed, PartitionWriter<'a>)> {
@@ -66,7 +70,8 @@ impl<'a> Job<'a> {
         for _ in 0..2 {
             let read = on_threads(parts.iter_mut(), |part: &mut Box<dyn Input>| job.read(&**part, &columns));
             let (typed, writers): (Vec<Typed>, Vec<_>) = read.into_iter().collect::<Result<_>>().ok()?;
-            if typed.iter().any(|part| !part.widened.is_empty()) && columns == job.terms.columns {
+            let has_widened = typed.iter().any(|part| !part.widened.is_empty()) && columns == job.terms.columns;
+            if has_widened || typed.iter().any(|part| !part.bad_rows.is_empty()) {
                 return None;
             }
             columns = typed.iter().fold(columns, |columns, part| grow(&columns, &part.shape.columns));
@@ -76,7 +81,9 @@ impl<'a> Job<'a> {
                 let finished = on_threads(writers, |writer| writer.finish(None));
                 let is_whole = finished.iter().all(Result::is_ok);
                 finished.into_iter().flatten().for_each(|written| whole.absorb(written));
-                return is_whole.then_some((Typed { shape, widened: Vec::new(), dropped: false }, whole));
+                let outside = typed.iter().map(|part| part.outside).sum();
+                let warnings = typed.into_iter().flat_map(|part| part.warnings).collect();
+                return is_whole.then_some((Typed { shape, outside, warnings, ..Typed::default() }, whole));
             }
         }
         None

@@ -61,6 +61,7 @@ pub(super) struct Staged {
     pub kept: Option<Arc<[RecordBatch]>>,
     /// For each of a source's columns that outgrew its type: the value that did it.
     pub widened: Vec<Error>,
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Job<'a> {
@@ -139,7 +140,7 @@ impl<'a> Job<'a> {
             open: self.terms.open,
             ..Receipt::empty(self.terms.span, self.terms.run, self.table.fingerprint)
         };
-        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new() }
+        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new(), warnings: Vec::new() }
     }
 
     pub fn keepable(&self) -> Option<&Receipt> {

@@ -30,6 +30,7 @@ mod spill;
 mod split;
 mod verify;
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +38,7 @@ use std::time::Duration;
 pub(crate) use checks::Checker;
 use commit::Pass;
 pub(crate) use order::Workbench;
+use parking_lot::Mutex;
 pub(crate) use publish::origin_of;
 pub use report::{Failure, Report, TableReport};
 pub(crate) use report::{Ledger, by_name};
@@ -113,6 +115,7 @@ impl Default for Options {
 impl Project {
     /// Brings what `request` selects up to date. Jobs that fail are in the report, not in the error.
     pub fn run(&self, request: &Request, options: &Options) -> Result<Report> {
+        let options = &Options { on_event: self.warning_once(options.on_event.clone()), ..options.clone() };
         let pool = pool(options)?;
         let mut ledger = Ledger::new(self);
         let pass = || {
@@ -127,6 +130,19 @@ impl Project {
             planned?.map_or(Ok(None), |graph| Pass::new(graph, &mut ledger, &pool).run())
         };
         self.store.prepare().and_then(|()| until_uncontended(pass)).map_err(|error| self.hide_secrets(error))
+    }
+
+    /// Passes on only the first of the warnings that start with the same line, since each file may give one.
+    fn warning_once(&self, on_event: Arc<OnEvent>) -> Arc<OnEvent> {
+        let secrets = self.secrets.clone();
+        let shown = Mutex::new(BTreeSet::new());
+        Arc::new(move |event| match event {
+            Event::Warning(warning) if shown.lock().insert(warning.lines().next().map(String::from)) => {
+                on_event(Event::Warning(&secrets.hide_in(warning)));
+            }
+            Event::Warning(_) => {}
+            event => on_event(event),
+        })
     }
 
     pub(crate) fn in_pool<T: Send>(&self, options: &Options, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

@@ -57,7 +57,7 @@ pub(super) struct Outcome {
     pub inputs: Vec<InputRead>,
     /// Whether its files are the stored ones.
     keeps_files: bool,
-    result: Result<(Carried, Vec<Details>), Details>,
+    result: Result<(Carried, Vec<Details>, Vec<String>), Details>,
 }
 
 impl Outcome {
@@ -68,8 +68,13 @@ impl Outcome {
     }
 
     pub fn unpack(self) -> Result<Staged> {
-        let (receipt, widened) = self.result?;
-        Ok(Staged { receipt: receipt.unpack(), kept: None, widened: widened.into_iter().map(Error::from).collect() })
+        let (receipt, widened, warnings) = self.result?;
+        Ok(Staged {
+            receipt: receipt.unpack(),
+            kept: None,
+            widened: widened.into_iter().map(Error::from).collect(),
+            warnings,
+        })
     }
 }
 
@@ -154,8 +159,13 @@ impl Workbench {
                 built.push(Some(Part { receipt: receipt.clone(), kept: kept.clone(), shared: None }));
             }
             let hidden = |error| Details::from(self.project.hide_secrets(error));
-            let pack =
-                |staged: Staged| (Carried::new(&staged.receipt), staged.widened.into_iter().map(hidden).collect());
+            let pack = |staged: Staged| {
+                (
+                    Carried::new(&staged.receipt),
+                    staged.widened.into_iter().map(hidden).collect(),
+                    staged.warnings.iter().map(|warning| self.project.secrets.hide_in(warning)).collect(),
+                )
+            };
             outcomes.push(Some(Outcome { inputs, keeps_files, result: result.map(pack).map_err(hidden) }));
             if !goes_on {
                 break;

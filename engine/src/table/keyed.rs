@@ -22,6 +22,9 @@ pub(crate) struct Keyed {
     /// What the winners were chosen by.
     pub key: Vec<String>,
     pub cursor: Option<String>,
+    /// Whether a cursor of text was compared as the numbers or times that it spells.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ranks_text_by_value: bool,
     /// The rows that lost. They count again if the piece that beat them is corrected. Of a database's
     /// rows that are not stored, these files have only the ids and stamps.
     pub shadows: Vec<DataFile>,

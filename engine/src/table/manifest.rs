@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DataFile, Keyed, Shape};
+use super::{BadRow, DataFile, Keyed, Shape};
 use crate::connector::{Piece, Source};
 use crate::time::Span;
 
@@ -32,11 +32,23 @@ pub(crate) struct Loaded {
     pub clipped: bool,
     /// Its place in the manifest's shapes.
     pub shape: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bad_rows: Vec<BadRow>,
 }
 
 impl Loaded {
     pub fn new(source: &dyn Source, piece: Piece, owner: u32, extent: Span) -> Self {
-        Self { name: source.identity(&piece), piece, owner, rows: 0, definition: 0, extent, clipped: false, shape: 0 }
+        Self {
+            name: source.identity(&piece),
+            piece,
+            owner,
+            rows: 0,
+            definition: 0,
+            extent,
+            clipped: false,
+            shape: 0,
+            bad_rows: Vec::new(),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Stored tables: Parquet files, receipts and the swap. No other module knows Delta.
 
 mod accepted;
+mod bad_rows;
 mod checksum;
 mod delta;
 mod digest;
@@ -22,6 +23,7 @@ mod swap;
 mod vacuum;
 mod writer;
 
+pub(crate) use bad_rows::{BadRow, BadRows};
 pub(crate) use digest::{Digest, row_hashes};
 pub use encode::ParquetEncoder;
 pub(crate) use failures::Failures;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Holding, Meaning};
+use super::{BadRow, Digest, Holding, Meaning};
 use crate::connector::Piece;
 use crate::time::Span;
 use crate::values::{Column, Evidence, Type, find_column};
@@ -25,6 +25,9 @@ pub(crate) struct Receipt {
     /// What a source read, or an export wrote.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pieces: Vec<Piece>,
+    /// The rows of a source's span that were set aside.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bad_rows: Vec<BadRow>,
     /// In a table with a manifest: the owner of each run of rows, and its length, in the files' order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<(u32, u64)>,
@@ -76,6 +79,7 @@ impl Receipt {
             pieces,
             owners,
             inputs,
+            bad_rows: Vec::new(),
             fetched: None,
             sent: Vec::new(),
             open: false,

@@ -3,7 +3,6 @@
 //! Each type has a tight loop for values spelled the usual way, and hands any other value to one
 //! general, slower reader. Both note the evidence of what they read.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray, new_null_array};
@@ -11,26 +10,14 @@ use arrow::datatypes::{
     ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
     Int64Type, TimestampMicrosecondType,
 };
-use chrono::format::Item;
 
-use super::datetime::{Moment, TimeReader, Unreadable};
+use super::date_format::readings;
+use super::datetime::{Moment, Unreadable};
 use super::evidence::EXACT_IN_DOUBLE;
 use super::number::{Number, eight_digits, plain_decimal, plain_integer, short_decimal, ungroup};
-use super::{Cell, Cells, Evidence, Type, nested};
+use super::{Cell, Cells, Evidence, Spelling, Type, nested};
 use crate::error::{Error, quote};
 use crate::time::{DAY, Zone};
-
-/// How a source writes its values.
-#[derive(Debug, Clone)]
-pub(crate) struct Spelling {
-    /// The zone of times that name none.
-    pub zone: Zone,
-    pub date_format: Option<Vec<Item<'static>>>,
-    /// Whether a comma is the decimal point, or else groups thousands, if the project says.
-    pub decimal_comma: Option<bool>,
-    /// How many objects and arrays the values lie within.
-    pub depth: usize,
-}
 
 /// A value that its column's type cannot hold.
 #[derive(Debug)]
@@ -49,74 +36,6 @@ const POWERS: [i64; 19] = {
     powers
 };
 
-impl Spelling {
-    pub fn plain(zone: Zone) -> Self {
-        Self { zone, date_format: None, decimal_comma: None, depth: 0 }
-    }
-
-    fn times(&self) -> TimeReader<'_> {
-        TimeReader::new(&self.zone, self.date_format.as_deref())
-    }
-
-    fn number<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let text = text.trim();
-        match self.decimal_comma {
-            Some(true) => ungroup(text, '.', ','),
-            // `1,234.5` and `1,234,567` can be read only one way.
-            told if told.is_some()
-                || text.rsplit_once(',').is_some_and(|(before, after)| after.contains('.') || before.contains(',')) =>
-            {
-                ungroup(text, ',', '.')
-            }
-            _ => text.into(),
-        }
-    }
-
-    /// Refuses to take for text a column that is all numbers but for its commas.
-    pub fn refuse_decimal_commas(&self, cells: Cells) -> Result<(), Misfit> {
-        let mut rows = (0..cells.cells.len()).filter(|row| !cells.cells[*row].is_null());
-        let is_number = |text: &str| {
-            [ungroup(text, '.', ','), ungroup(text, ',', '.')].iter().any(|text| Number::parse(text).is_some())
-        };
-        if self.decimal_comma.is_some()
-            || !rows.clone().all(|row| !cells.cells[row].is_string() && is_number(cells.get(row).trim()))
-        {
-            return Ok(());
-        }
-        rows.find(|row| self.number(cells.get(*row)).contains(',')).map_or(Ok(()), |row| {
-            let error = Error::data(format!("the comma in {} is ambiguous", quote(cells.get(row))));
-            Err(Misfit {
-                row,
-                error: error
-                    .hint("set decimal_comma = true for a decimal point or false for thousands, or declare the column as \"text\""),
-            })
-        })
-    }
-
-    /// The evidence of one value that is not blank. In a column of times, every spelling counts.
-    fn classify(&self, text: &str, is_string: bool, of_times: bool, times: &mut TimeReader) -> Evidence {
-        let trimmed = text.trim();
-        let moment = if of_times { times.any(text) } else { times.certain(trimmed.as_bytes()) };
-        let mut evidence = match moment {
-            Ok(Moment::Date(_)) => Evidence { respelled: self.date_format.is_some(), ..Evidence::of(Type::Date) },
-            Ok(_) => Evidence { respelled: true, ..Evidence::of(Type::Timestamp) },
-            Err(_) if of_times => Evidence::of(Type::Timestamp),
-            Err(_) if is_string => Evidence::of(Type::Text),
-            Err(_) if ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(trimmed)) => {
-                Evidence { respelled: trimmed != trimmed.to_lowercase(), ..Evidence::of(Type::Boolean) }
-            }
-            Err(_) => {
-                let number = self.number(text);
-                let mut evidence = Number::parse(&number).map_or(Evidence::of(Type::Text), |read| read.evidence());
-                evidence.respelled |= number != trimmed;
-                evidence
-            }
-        };
-        evidence.respelled |= trimmed.len() != text.len();
-        evidence
-    }
-}
-
 /// Joins the evidence of these values into `evidence`, stopping once only text can hold them.
 pub(crate) fn examine(cells: Cells, of_times: bool, spelling: &Spelling, evidence: &mut Evidence) {
     let mut times = spelling.times();
@@ -130,7 +49,7 @@ pub(crate) fn examine(cells: Cells, of_times: bool, spelling: &Spelling, evidenc
         if cell.is_nested() && !of_times {
             return evidence.join(&nested::evidence(cells, cells.get(row), spelling));
         }
-        let plain = !of_times && !cell.is_string() && spelling.date_format.is_none();
+        let plain = !of_times && !cell.is_string() && spelling.date_formats.is_empty();
         match (plain_integer(cells.bytes(*cell)).filter(|_| plain), cells.get(row)) {
             (Some(value), _) if evidence.ty == Type::BigInt => {
                 evidence.beyond_double |= value.unsigned_abs() > EXACT_IN_DOUBLE;
@@ -227,7 +146,7 @@ impl Reader<'_> {
         let one = Cells { text: self.cells.text, cells: &self.cells.cells[row..=row] };
         examine(one, false, self.spelling, self.evidence);
         match self.cells.get(row).trim() {
-            "" => Ok(None),
+            text if text.is_empty() || self.spelling.marks_null(text) => Ok(None),
             text => read(text).map(Some).map_err(|why| self.misfit(row, why)),
         }
     }
@@ -237,14 +156,18 @@ impl Reader<'_> {
         let value = quote(text);
         let is_number = |text: &str| Number::parse(text.trim()).is_some();
         let error = match why {
-            Unreadable::Ambiguous => Error::data(format!("the date {value} is ambiguous"))
-                .hint("say how it is written, such as date_format = \"%d/%m/%Y\" or date_format = \"%m/%d/%y\""),
+            Unreadable::Ambiguous => Error::data(format!("the date {value} is ambiguous")).hint(readings(text)),
             Unreadable::TooFine => {
                 Error::data(format!("{value} is finer than the microseconds that a timestamp holds"))
+                    .hint("to drop the further digits, set nanoseconds = \"cut\"")
             }
             Unreadable::Skipped => {
                 Error::data(format!("{value} does not exist in {}: clocks skipped it", self.spelling.zone.name()))
                     .hint("set input_timezone to the zone that the input is written in")
+            }
+            _ if ty.is_time() && !self.spelling.date_formats.is_empty() => {
+                Error::data(format!("{value} is not a {ty}"))
+                    .hint("fix the input, or add how it is written to `date_format`, which may be a list")
             }
             _ if ty.is_time() => Error::data(format!("{value} is not a {ty}"))
                 .hint("fix the input, or say how it is written, such as date_format = \"%d/%m/%Y %H:%M\""),
@@ -360,7 +283,7 @@ impl Reader<'_> {
         );
         if any {
             self.evidence
-                .join(&Evidence { respelled: self.spelling.date_format.is_some(), ..Evidence::of(Type::Date) });
+                .join(&Evidence { respelled: !self.spelling.date_formats.is_empty(), ..Evidence::of(Type::Date) });
         }
         array
     }

@@ -1,9 +1,10 @@
 //! Dates and times as people write them. Nothing is guessed: `01/02/2025` is refused.
 
-use chrono::format::{Item, Parsed};
-use chrono::{NaiveDate, NaiveTime, Timelike};
+use chrono::{NaiveDate, NaiveTime};
 
-use super::number::{append_digits, eight_digits};
+use super::Spelling;
+use super::date_format::DateFormat;
+use super::number::{Number, append_digits, eight_digits};
 use crate::time::{DAY, HOUR, MINUTE, SECOND, Zone, floor, micros};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +17,7 @@ pub(super) enum Moment {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unreadable {
     NotATime,
-    /// Day and month could be either way round.
+    /// Day and month could be either way round, or its digits could be a date or an epoch time.
     Ambiguous,
     /// It has digits below the microsecond.
     TooFine,
@@ -26,8 +27,7 @@ pub(super) enum Unreadable {
 
 /// Reads an ISO 8601 date or time; one that names no zone is in `zone`.
 pub fn parse_instant(text: &str, zone: &Zone) -> Option<i64> {
-    let mut reader = TimeReader::new(zone, None);
-    match reader.iso(text.trim().as_bytes()).ok()? {
+    match Spelling::plain(zone.clone()).times().iso(text.trim().as_bytes()).ok()? {
         Moment::Date(wall) | Moment::Wall(wall) => Some(zone.reach(wall)),
         Moment::Instant(instant) => Some(instant),
     }
@@ -35,21 +35,28 @@ pub fn parse_instant(text: &str, zone: &Zone) -> Option<i64> {
 
 /// Whether `text` is a date or a time in some spelling other than a bare number.
 pub fn looks_like_time(text: &str) -> bool {
-    epoch(text).is_none() && TimeReader::new(&Zone::utc(), None).any(text) != Err(Unreadable::NotATime)
+    Number::parse(text.trim()).is_none() && Spelling::plain(Zone::utc()).times().any(text) != Err(Unreadable::NotATime)
 }
 
 /// Reads a column of times. Neighbours usually share their date, so the last one is remembered.
 pub(super) struct TimeReader<'a> {
     zone: &'a Zone,
-    format: Option<&'a [Item<'static>]>,
+    formats: &'a [DateFormat],
+    cuts_nanoseconds: bool,
     last_date: ([u8; 10], i64),
     /// A wall-clock day with no clock change, and its offset.
     steady_day: (i64, i64),
 }
 
 impl<'a> TimeReader<'a> {
-    pub fn new(zone: &'a Zone, format: Option<&'a [Item<'static>]>) -> Self {
-        Self { zone, format, last_date: (*b"1970-01-01", 0), steady_day: (i64::MAX - DAY, 0) }
+    pub fn new(spelling: &'a Spelling) -> Self {
+        Self {
+            zone: &spelling.zone,
+            formats: &spelling.date_formats,
+            cuts_nanoseconds: spelling.cuts_nanoseconds,
+            last_date: (*b"1970-01-01", 0),
+            steady_day: (i64::MAX - DAY, 0),
+        }
     }
 
     #[inline]
@@ -72,22 +79,37 @@ impl<'a> TimeReader<'a> {
         Ok(instant)
     }
 
-    /// The spellings that mark an undeclared column as a time: the source's own format, and ISO.
+    /// The spellings that mark an undeclared column as a time: the source's own formats, and ISO.
     #[inline(always)]
     pub fn certain(&mut self, text: &[u8]) -> Result<Moment, Unreadable> {
-        match self.format.and_then(|format| formatted(std::str::from_utf8(text).ok()?.trim(), format)) {
-            Some(moment) => moment,
-            None => self.iso(text),
+        if self.formats.is_empty() {
+            return self.iso(text);
         }
+        let written = std::str::from_utf8(text).map_err(|_| Unreadable::NotATime)?.trim();
+        self.formatted(written, Number::parse(written).is_some()).unwrap_or_else(|| self.iso(text))
     }
 
     /// Every spelling, for a column that is known to hold times.
     pub fn any(&mut self, text: &str) -> Result<Moment, Unreadable> {
         let text = text.trim();
-        match self.certain(text.as_bytes()) {
-            Err(Unreadable::NotATime) if self.format.is_none() => epoch(text).unwrap_or_else(|| spelled(text)),
+        match self.formatted(text, false).unwrap_or_else(|| self.iso(text.as_bytes())) {
+            Err(Unreadable::NotATime) if self.formats.is_empty() => compact(text)
+                .or_else(|| epoch(text, self.cuts_nanoseconds))
+                .unwrap_or_else(|| spelled(text, self.cuts_nanoseconds)),
             read => read,
         }
+    }
+
+    /// What the first format that matches makes of it. `%Y` or `%s` would match a count that `may_be_number`.
+    fn formatted(&self, text: &str, may_be_number: bool) -> Option<Result<Moment, Unreadable>> {
+        let read = |format: &DateFormat| match format {
+            DateFormat::Pattern(pattern) if !may_be_number || (pattern.has_full_date && text.len() >= 8) => {
+                Some(pattern.read(text, self.cuts_nanoseconds))
+            }
+            DateFormat::Epoch if !may_be_number => epoch(text, self.cuts_nanoseconds),
+            _ => None,
+        };
+        self.formats.iter().filter_map(read).find(|read| *read != Err(Unreadable::NotATime))
     }
 
     #[inline(always)]
@@ -98,9 +120,8 @@ impl<'a> TimeReader<'a> {
         }
         match rest {
             [] => Ok(Moment::Date(self.last_date.1)),
-            [b'T' | b' ' | b't', time @ ..] => {
-                usual_clock(self.last_date.1, time).map_or_else(|| clock(self.last_date.1, time), Ok)
-            }
+            [b'T' | b' ' | b't', time @ ..] => usual_clock(self.last_date.1, time)
+                .map_or_else(|| clock(self.last_date.1, time, self.cuts_nanoseconds), Ok),
             _ => Err(Unreadable::NotATime),
         }
     }
@@ -141,7 +162,7 @@ fn usual_clock(date: i64, text: &[u8]) -> Option<Moment> {
 }
 
 /// `HH[:MM[:SS[.ffffff]]]` and a zone, on `date`.
-fn clock(date: i64, text: &[u8]) -> Result<Moment, Unreadable> {
+fn clock(date: i64, text: &[u8], cuts_nanoseconds: bool) -> Result<Moment, Unreadable> {
     let (hour, mut rest) = pair(text, 24).ok_or(Unreadable::NotATime)?;
     let mut wall = date + hour * HOUR;
     for unit in [MINUTE, SECOND] {
@@ -153,7 +174,7 @@ fn clock(date: i64, text: &[u8]) -> Result<Moment, Unreadable> {
     if let ([b'.' | b',', tail @ ..], 6..) = (rest, text.len() - rest.len()) {
         let (digits, tail) = tail.split_at(tail.iter().take_while(|byte| byte.is_ascii_digit()).count());
         let (kept, finer) = digits.split_at(digits.len().min(6));
-        if finer.iter().any(|byte| *byte != b'0') {
+        if !cuts_nanoseconds && finer.iter().any(|byte| *byte != b'0') {
             return Err(Unreadable::TooFine);
         }
         const PADDING: [i64; 7] = [0, 100_000, 10_000, 1_000, 100, 10, 1];
@@ -178,46 +199,55 @@ fn utc_offset(text: &[u8]) -> Option<i64> {
     rest.is_empty().then_some(sign * (hours * HOUR + minutes * MINUTE))
 }
 
-fn formatted(text: &str, format: &[Item<'static>]) -> Option<Result<Moment, Unreadable>> {
-    let mut parsed = Parsed::new();
-    let rest = chrono::format::parse_and_remainder(&mut parsed, text, format.iter()).ok()?;
-    if let Some(seconds) = parsed.timestamp() {
-        return rest.is_empty().then_some(Ok(Moment::Instant(seconds.checked_mul(SECOND)?)));
-    }
-    let date = micros(parsed.to_naive_date().ok().filter(|date| chrono::Datelike::year(date) >= 1000)?.into());
-    if parsed.hour_mod_12().is_none() {
-        // A format for the date alone also serves for dates that are followed by a time.
-        return Some(with_time(date, rest));
-    }
-    let _ = parsed.set_minute(0);
-    let time = parsed.to_naive_time().ok().filter(|_| rest.is_empty())?;
-    if time.nanosecond() % 1000 != 0 {
-        return Some(Err(Unreadable::TooFine));
-    }
-    let wall = date + i64::from(time.num_seconds_from_midnight()) * SECOND + i64::from(time.nanosecond() / 1000);
-    Some(Ok(parsed.offset().map_or(Moment::Wall(wall), |offset| Moment::Instant(wall - i64::from(offset) * SECOND))))
+/// The hour that `digits` start with, if they are a year of this many digits, a month, a day and an hour.
+fn compact_hour(digits: &str, year_digits: usize) -> Option<i64> {
+    let (year, rest) = digits.as_bytes().split_at_checked(year_digits)?;
+    let year = append_digits(0, year)? + if year_digits == 2 { 2000 } else { 0 };
+    let (month, rest) = pair(rest, 13)?;
+    let (day, rest) = pair(rest, 32)?;
+    let (hour, _) = pair(rest, 24)?;
+    midnight(year, month as u64, day as u64).filter(|_| (1900..2100).contains(&year)).map(|date| date + hour * HOUR)
 }
 
-/// `20250214`, or seconds, milliseconds, microseconds or nanoseconds between 1973 and 2286.
-fn epoch(text: &str) -> Option<Result<Moment, Unreadable>> {
-    let number = super::number::Number::parse(text)?;
-    let scale = match text.find('.').unwrap_or(text.len()) {
-        8 => {
-            let digits = append_digits(0, text.as_bytes().get(..8).filter(|_| text.len() == 8)?)?;
-            return midnight(digits / 10_000, digits / 100 % 100, digits % 100).map(|date| Ok(Moment::Date(date)));
+/// Whether `digits` start as `2025021409` does.
+pub(super) fn compact_century(digits: &str) -> bool {
+    compact_hour(digits, 4).is_some()
+}
+
+/// `20250214` and `20250214093000`, which are no epoch times. Other dates without separators could be.
+fn compact(text: &str) -> Option<Result<Moment, Unreadable>> {
+    let number = |range: std::ops::Range<usize>| append_digits(0, &text.as_bytes()[range]);
+    match text.len() {
+        _ if !text.bytes().all(|byte| byte.is_ascii_digit()) => None,
+        8 => Some(Ok(Moment::Date(midnight(number(0..4)?, number(4..6)?, number(6..8)?)?))),
+        14 => Some(clock(floor(compact_hour(text, 4)?, DAY), &text.as_bytes()[8..], false)),
+        length => {
+            // Epoch times from 2001 to 2033 start with 1, and too many of them would pass for a short year.
+            let is_usual_epoch = text.starts_with('1') && length % 3 == 1;
+            let has_short_year =
+                !is_usual_epoch && length >= 10 && compact_hour(text, 2).is_some() && number(8..10)? < 60;
+            (compact_century(text) || has_short_year).then_some(Err(Unreadable::Ambiguous))
         }
-        9 | 10 => 6,
-        12 | 13 => 3,
-        15 | 16 => 0,
-        18 | 19 => -3,
+    }
+}
+
+/// Seconds, milliseconds, microseconds or nanoseconds between 1973 and 2286.
+fn epoch(text: &str, cuts_nanoseconds: bool) -> Option<Result<Moment, Unreadable>> {
+    let number = Number::parse(text).filter(|_| !text.starts_with(['-', '+', '0']))?;
+    let to_nanoseconds = match text.find('.').unwrap_or(text.len()) {
+        9 | 10 => 9,
+        12 | 13 => 6,
+        15 | 16 => 3,
+        18 | 19 => 0,
         _ => return None,
     };
-    let instant = number.scaled(scale).and_then(|value| value.try_into().ok());
+    let nanoseconds = number.scaled(to_nanoseconds).filter(|exact| cuts_nanoseconds || exact % 1000 == 0);
+    let instant = nanoseconds.and_then(|exact| (exact / 1000).try_into().ok());
     Some(instant.map(Moment::Instant).ok_or(Unreadable::TooFine))
 }
 
-/// `2025/2/14`, `14.02.2025`, `2/14/2025`, `14 Feb 2025` or `Fri, February 14, 2025`, then a time.
-fn spelled(text: &str) -> Result<Moment, Unreadable> {
+/// `2025/2/14`, `14.02.2025`, `2/14/2025`, `14 Feb 2025` or `Fri, February 14, 2025`, then a time. C puts the year last.
+fn spelled(text: &str, cuts_nanoseconds: bool) -> Result<Moment, Unreadable> {
     let mut rest = text;
     let mut parts = Vec::with_capacity(3);
     while parts.len() < 3 {
@@ -232,6 +262,10 @@ fn spelled(text: &str) -> Result<Moment, Unreadable> {
             parts.push(part);
         }
         rest = tail;
+    }
+    let mut time = rest.to_owned();
+    if let Some((clock, year)) = rest.rsplit_once(' ').filter(|(_, year)| rest.starts_with(':') && year.len() == 4) {
+        time = format!("{}{clock}", std::mem::replace(&mut parts[2], year));
     }
     let number = |part: &str| part.parse::<u64>().ok().filter(|_| part.len() <= 2);
     let named = |part: &str| part.parse::<chrono::Month>().ok().map(|month| u64::from(month.number_from_month()));
@@ -251,11 +285,11 @@ fn spelled(text: &str) -> Result<Moment, Unreadable> {
         return Err(Unreadable::Ambiguous);
     }
     let date = (|| midnight(year.parse().ok().filter(|_| year.len() == 4)?, month?, day?))();
-    with_time(date.ok_or(Unreadable::NotATime)?, rest)
+    with_time(date.ok_or(Unreadable::NotATime)?, &time, cuts_nanoseconds)
 }
 
 /// Adds a time such as ` 14:05`, `T14:05:00Z` or `, 2:05 PM` to a date.
-fn with_time(date: i64, text: &str) -> Result<Moment, Unreadable> {
+pub(super) fn with_time(date: i64, text: &str, cuts_nanoseconds: bool) -> Result<Moment, Unreadable> {
     let text = text.trim_start_matches([' ', ',', 'T']).to_uppercase();
     if text.is_empty() {
         return Ok(Moment::Date(date));
@@ -267,5 +301,5 @@ fn with_time(date: i64, text: &str) -> Result<Moment, Unreadable> {
         (_, Some(rest)) if hour <= 12 => (hour % 12 + 12, rest),
         _ => (hour, rest),
     };
-    clock(date, format!("{hour:02}:{}", rest.trim_end()).as_bytes())
+    clock(date, format!("{hour:02}:{}", rest.trim_end()).as_bytes(), cuts_nanoseconds)
 }

@@ -19,6 +19,9 @@ pub(crate) struct Evidence {
     pub beyond_double: bool,
     /// Some value is not spelled as its type prints it (`2.50`), so the text is not recoverable.
     pub respelled: bool,
+    /// Some value is a marker such as `NA`: NULL among numbers, times or booleans, and otherwise text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub marked: bool,
     /// For a struct, its fields; for a list, its items.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<(String, Evidence)>,
@@ -50,7 +53,7 @@ impl Evidence {
             _ if members.len() > MAX_FIELDS => return Self { respelled: true, ..Self::of(Type::Text) },
             _ => Type::Struct(members.iter().map(|(name, member)| Column::new(name, member.ty.clone())).collect()),
         };
-        Self { ty, members, respelled: true, beyond_double: false }
+        Self { ty, members, respelled: true, ..Self::default() }
     }
 
     /// The evidence of values that came with a type.
@@ -64,6 +67,7 @@ impl Evidence {
     }
 
     pub fn join(&mut self, other: &Self) {
+        let marked = self.marked || other.marked;
         match (&self.ty, &other.ty) {
             (Type::List(_), Type::List(_)) | (Type::Struct(_), Type::Struct(_)) => {
                 let mut members = std::mem::take(&mut self.members);
@@ -83,8 +87,10 @@ impl Evidence {
         }
         self.beyond_double |= other.beyond_double;
         self.respelled |= other.respelled;
-        if self.beyond_double && self.ty == Type::Double {
-            self.ty = Type::Text;
+        self.marked = marked;
+        let is_nested = matches!(self.ty, Type::List(_) | Type::Struct(_));
+        if (self.beyond_double && self.ty == Type::Double) || (marked && is_nested) {
+            (self.ty, self.members) = (Type::Text, Vec::new());
         }
     }
 
@@ -92,7 +98,7 @@ impl Evidence {
     pub fn above(&self, floor: &Type) -> Type {
         let mut joined = Self::of(floor.clone());
         joined.join(self);
-        joined.ty
+        if joined.marked && joined.ty == Type::Unknown { Type::Text } else { joined.ty }
     }
 
     /// Whether these values, stored as `from`, would not become the text that they were read from.

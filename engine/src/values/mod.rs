@@ -8,19 +8,26 @@ mod cast;
 mod cells;
 mod codes;
 mod convert;
+mod date_format;
 mod datetime;
 mod evidence;
 mod nested;
 mod number;
 pub mod portable;
+mod rank;
+mod spelling;
 mod types;
 
 pub(crate) use cast::{cast_exactly, in_zone};
 pub use cells::{Cell, CellKind, Cells};
 pub(crate) use codes::{TextCodes, append_text};
-pub(crate) use convert::{Misfit, Spelling, convert, examine};
+pub(crate) use convert::{Misfit, convert, examine};
+pub(crate) use date_format::DateFormat;
 pub use datetime::{looks_like_time, parse_instant};
 pub(crate) use evidence::{Evidence, grow};
+pub(crate) use nested::member;
+pub(crate) use spelling::Spelling;
+pub use spelling::{is_null_marker, looks_like_value};
 pub use types::{Column, Type};
 pub(crate) use types::{find_column, schema_of};
 
@@ -32,7 +39,8 @@ pub fn same_name(a: &str, b: &str) -> bool {
     a == b || folded(a).eq(folded(b))
 }
 
-pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
+/// A name in the form in which it is compared.
+pub fn folded(name: &str) -> impl Iterator<Item = char> {
     name.trim().chars().flat_map(char::to_lowercase).map(|c| if c == ' ' || c == '-' { '_' } else { c })
 }
 

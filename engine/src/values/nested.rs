@@ -9,7 +9,9 @@ use arrow::datatypes::DataType;
 use jiter::{Jiter, JiterError, Peek};
 
 use super::evidence::MAX_FIELDS;
-use super::{Cell, CellKind, Cells, Column, Evidence, Misfit, Spelling, Type, convert, examine, find_column};
+use super::{
+    Cell, CellKind, Cells, Column, Evidence, Misfit, Spelling, Type, convert, examine, find_column, same_name,
+};
 use crate::error::{Error, quote};
 use crate::time::Zone;
 
@@ -49,7 +51,7 @@ impl Parts {
     }
 
     fn add_items(&mut self, raw: &str) -> Result<(), JiterError> {
-        let mut jiter = Jiter::new(raw.as_bytes());
+        let mut jiter = Jiter::new(raw.as_bytes()).with_allow_inf_nan();
         let mut next = jiter.next_array()?;
         while next.is_some() {
             let cell = self.value(&mut jiter, raw)?;
@@ -61,7 +63,7 @@ impl Parts {
 
     /// Returns false for an object that a struct cannot hold: too many keys, or one of them twice.
     fn add_members(&mut self, raw: &str, row: usize, rows: usize) -> Result<bool, JiterError> {
-        let mut jiter = Jiter::new(raw.as_bytes());
+        let mut jiter = Jiter::new(raw.as_bytes()).with_allow_inf_nan();
         let mut next = jiter.next_object()?.map(|key| self.column(key, 0, rows));
         while let Some(column) = next {
             if column >= MAX_FIELDS || !self.columns[column][row].is_null() {
@@ -121,6 +123,24 @@ impl Parts {
         });
         Evidence::of_members(of_arrays, members.collect())
     }
+}
+
+/// One member of each of a column's objects, by its path of keys. Other values have none.
+pub(crate) fn member(cells: Cells, path: &[&str]) -> (String, Vec<Cell>) {
+    let mut parts = Parts::default();
+    let mut find = |raw: &str| {
+        let mut jiter = Jiter::new(raw.as_bytes()).with_allow_inf_nan();
+        for step in path {
+            let mut is_found = same_name(jiter.next_object().ok()??, step);
+            while !is_found {
+                jiter.next_skip().ok()?;
+                is_found = same_name(jiter.next_key().ok()??, step);
+            }
+        }
+        parts.value(&mut jiter, raw).ok()
+    };
+    let found = (0..cells.cells.len()).map(|row| find(cells.get(row)).unwrap_or(Cell::NULL)).collect();
+    (parts.text, found)
 }
 
 /// The evidence of a column in which `first` is a nested value.

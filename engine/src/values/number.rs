@@ -157,7 +157,7 @@ impl<'a> Number<'a> {
                 ty: if i64::try_from(value).is_ok() { Type::BigInt } else { Type::Decimal(38, 0) },
                 beyond_double: value.unsigned_abs() > u128::from(EXACT_IN_DOUBLE),
                 respelled: self.negative && value == 0,
-                members: Vec::new(),
+                ..Evidence::default()
             };
         }
         match self.float::<f64>() {

@@ -9,6 +9,7 @@
 //! what a piece is: a file (`pieces`), the fetch of a span (`spans`), or an id of a database (`pull`).
 
 mod arrivals;
+mod cursor;
 mod pieces;
 mod pull;
 mod ranges;

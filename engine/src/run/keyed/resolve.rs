@@ -3,12 +3,13 @@
 //! Most keys occur once. So a first look at the keys alone finds those that are contested, and only
 //! their rows are ranked. If there are more keys than fit in memory, they are taken a share at a time.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Int64Type};
 use rayon::prelude::*;
 
 use super::arrivals::Arrival;
+use super::cursor::{Cursor, TextOrder, cursors};
 use super::upsert::{Stored, Upsert, hidden};
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -89,39 +90,6 @@ impl IdSet {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Cursor {
-    Null,
-    Number([i64; 2]),
-    Text(Box<[u8]>),
-}
-
-fn number(value: i128) -> Cursor {
-    Cursor::Number([(value >> 64) as i64, value as i64 ^ i64::MIN])
-}
-
-/// Reads a column's values in a form that sorts as they do.
-fn cursors(array: Option<&ArrayRef>) -> Result<Box<dyn Fn(usize) -> Cursor>> {
-    let Some(array) = array.cloned() else { return Ok(Box::new(|_| Cursor::Null)) };
-    let (plain, read): (_, fn(&ArrayRef, usize) -> Cursor) = match array.data_type() {
-        DataType::Decimal128(..) => {
-            (array.clone(), |array, row| number(array.as_primitive::<Decimal128Type>().value(row)))
-        }
-        DataType::Float32 | DataType::Float64 => (cast(&array, &DataType::Float64)?, |array, row| {
-            let bits = array.as_primitive::<Float64Type>().value(row).to_bits() as i64;
-            number((bits ^ ((bits >> 63) as u64 >> 1) as i64).into())
-        }),
-        DataType::Utf8View | DataType::Binary => {
-            (cast(&array, &DataType::BinaryView)?, |array, row| Cursor::Text(array.as_binary_view().value(row).into()))
-        }
-        nested if nested.is_nested() => return Err(Error::data("the cursor must be a time, a number or a text")),
-        _ => {
-            (cast(&array, &DataType::Int64)?, |array, row| number(array.as_primitive::<Int64Type>().value(row).into()))
-        }
-    };
-    Ok(Box::new(move |row| if plain.is_null(row) { Cursor::Null } else { read(&plain, row) }))
-}
-
 /// Among those with one id, the greatest wins.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Contender {
@@ -190,6 +158,12 @@ pub(super) fn losers(upsert: &Upsert, stored: &[Stored], arrivals: &[Arrival]) -
         };
         all.extend(arrivals.par_iter().enumerate().map(of_arrival).collect::<Result<Vec<_>>>()?.into_iter().flatten());
         all.par_sort_unstable();
+        if let Some(cursor) = upsert.cursor.as_ref().filter(|cursor| cursor.ty == Type::Text) {
+            let order = TextOrder::new(upsert.table, &cursor.name);
+            all.par_chunk_by_mut(|a, b| a.id == b.id).try_for_each(|of_key| {
+                order.resolve(of_key.iter_mut().map(|contender| &mut contender.cursor)).map(|()| of_key.sort_unstable())
+            })?;
+        }
         for pair in all.windows(2).filter(|pair| pair[0].id == pair[1].id) {
             lost[pair[0].place.0 as usize].push(pair[0].place.1);
         }

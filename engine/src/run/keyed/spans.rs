@@ -125,11 +125,13 @@ impl Graph<'_> {
                     receipt.pieces = node.slots[node.meeting(span).start].pieces.clone();
                     receipt.open = !node.listed && !table.calendar().is_whole() && span.end > now;
                     receipt.fetched = Some(read.loaded.rows);
+                    receipt.bad_rows = read.loaded.bad_rows.clone();
                 }
                 (None, Some(old)) => {
                     receipt.shape = with_evidence(&load.columns, |name| old.shape.evidence_of(name));
                     (receipt.pieces, receipt.open) = (old.pieces.clone(), old.open);
                     receipt.fetched = old.fetched.or(Some(old.digest.rows));
+                    receipt.bad_rows = old.bad_rows.clone();
                     receipt.definition =
                         if old.definition == Receipt::UNKNOWN { !table.fingerprint } else { old.definition };
                 }

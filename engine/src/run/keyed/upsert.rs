@@ -92,20 +92,22 @@ impl<'a> Upsert<'a> {
             }
         };
         let old = node.stored.manifest.keyed.clone().unwrap_or_default();
+        let cursor = keying.cursor.as_ref().map(|name| named("cursor", name)).transpose()?;
+        let ranks_text_by_value = cursor.as_ref().is_some_and(|cursor| cursor.ty == Type::Text);
         Ok(Self {
             project: graph.project,
             options: graph.options,
             table: node.table,
             stored: &node.stored,
             key: keying.key.iter().map(|name| named("key", name)).collect::<Result<_>>()?,
-            cursor: keying.cursor.as_ref().map(|name| named("cursor", name)).transpose()?,
+            cursor,
             retracted: Ranges::default(),
             order: &|origin| origin,
             reown: None,
             mirrored: None,
             forced: graph.request.rebuild,
             is_relaid: node.is_relaid(),
-            state: Keyed { key: keying.key.clone(), cursor: keying.cursor.clone(), ..old },
+            state: Keyed { key: keying.key.clone(), cursor: keying.cursor.clone(), ranks_text_by_value, ..old },
             columns,
             all_columns,
         })
@@ -147,7 +149,10 @@ impl<'a> Upsert<'a> {
 
     /// Whether the stored winners were chosen by another rule, or by none.
     pub fn is_rekeyed(&self) -> bool {
-        let is_same = |old: &Keyed| (&old.key, &old.cursor) == (&self.state.key, &self.state.cursor);
+        let is_same = |old: &Keyed| {
+            (&old.key, &old.cursor) == (&self.state.key, &self.state.cursor)
+                && old.ranks_text_by_value == self.state.ranks_text_by_value
+        };
         self.mirrored.is_none() && !self.stored.manifest.keyed.as_ref().is_some_and(is_same)
     }
 
