@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::mirror::Mirror;
 use crate::project::Settings;
 use crate::store::Blob;
+use crate::table::DeltaFile;
 use crate::time::{Calendar, Span};
 use crate::values::Cells;
 
@@ -56,6 +57,12 @@ pub trait Source: Send + Sync {
         Ok(Listing::Unknown)
     }
 
+    /// Whether its pieces are together one version of a table. A piece that is no longer listed takes its rows
+    /// along, and a version is loaded whole or not at all.
+    fn is_table(&self) -> bool {
+        false
+    }
+
     /// For a database. Its `list_all` gives one piece, and its `fetch` no rows.
     fn mirror(&self) -> Option<&dyn Mirror> {
         None
@@ -64,6 +71,11 @@ pub trait Source: Send + Sync {
     /// Opens a piece, to be read in place.
     fn open(&self, _: &Piece) -> Result<InPlace> {
         Err(Error::project("this type of source cannot be read in place"))
+    }
+
+    /// Whether a piece that is read in place has rows of other spans too.
+    fn straddles(&self, _: &Piece) -> bool {
+        false
     }
 
     /// Whether a cluster's executors can fetch its spans. If not, its settings are never sent to them.
@@ -117,6 +129,7 @@ pub trait Input: Send {
 /// Rows that are read where they are, as often as they are needed.
 pub enum InPlace {
     Parquet(Blob),
+    Delta(Box<DeltaFile>),
     Generated(Arc<dyn Generator>),
 }
 

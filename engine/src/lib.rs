@@ -68,5 +68,5 @@ pub use project::{Environment, Project, Setting, Settings};
 pub use run::{Event, Failure, Options, Report, TableReport, TableVerdict, Unjudged, Verdict};
 pub use sql::{Rows, split_statements};
 pub use stop::Stop;
-pub use table::{Commit, ParquetEncoder};
+pub use table::{Commit, DeltaFile, DeltaSnapshot, LiveFile, ParquetEncoder, ParquetFile, PartitionValues};
 pub use task::Task;

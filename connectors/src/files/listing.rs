@@ -12,6 +12,7 @@ use spanwise_engine::store::{Location, Objects};
 use spanwise_engine::{Error, Result};
 
 use super::pattern::Pattern;
+use super::tables;
 
 /// File systems stamp changes with a clock that ticks this slowly.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
@@ -19,6 +20,9 @@ const CLOCK_TICK: Duration = Duration::from_millis(10);
 /// Each match in one folder below the pattern's base, with what its template fields stand for.
 /// `None` if a disk has no such folder.
 pub(super) fn list(base: &Location, folder: &str, pattern: &Pattern) -> Result<Option<Vec<(String, Piece)>>> {
+    if let Some(name) = pattern.plain_name() {
+        refuse_folder(base, &pattern.base, name)?;
+    }
     match base {
         Location::Cloud(objects) => in_cloud(objects, folder, pattern).map(Some),
         Location::Local(root) => match on_disk(root, folder, pattern) {
@@ -30,14 +34,33 @@ pub(super) fn list(base: &Location, folder: &str, pattern: &Pattern) -> Result<O
     }
 }
 
+/// Fails if the path, which is `name` below `base`, is that of a folder.
+fn refuse_folder(base: &Location, shown: &str, name: &str) -> Result<()> {
+    let is_folder = match base {
+        Location::Local(root) => root.join(name).is_dir(),
+        Location::Cloud(objects) => objects.walk(name)?.iter().any(|(id, _)| id != name),
+    };
+    if !is_folder {
+        return Ok(());
+    }
+    let files = if name.is_empty() { "**".into() } else { format!("{name}/**") };
+    tables::refuse(base, shown, std::iter::once(&*files))?;
+    Err(Error::data(format!("{shown}{name} is a folder"))
+        .at("spanwise.toml")
+        .hint(format!("name its files: path = \"{shown}{files}\"")))
+}
+
 fn in_cloud(objects: &Objects, folder: &str, pattern: &Pattern) -> Result<Vec<(String, Piece)>> {
-    let matches = objects.walk(folder)?.into_iter().filter(|(id, _)| !id.split('/').any(|name| pattern.skips(name)));
+    let all = objects.walk(folder)?;
+    let matches = all.iter().filter(|(id, _)| !id.split('/').any(|name| pattern.skips(name)));
     let pieces = matches.filter_map(|(id, file)| {
         let arrived = file.last_modified.timestamp_micros();
-        let version = file.e_tag.unwrap_or_else(|| format!("@{arrived:x}"));
-        Some((pattern.key_of(&id)?, Piece { id, version, bytes: file.size, arrived: Some(arrived) }))
+        let version = file.e_tag.clone().unwrap_or_else(|| format!("@{arrived:x}"));
+        Some((pattern.key_of(id)?, Piece { id: id.clone(), version, bytes: file.size, arrived: Some(arrived) }))
     });
-    Ok(pieces.collect())
+    let pieces: Vec<_> = pieces.collect();
+    tables::refuse_listed(objects, all.iter().map(|(id, _)| &**id), pieces.iter().map(|(_, piece)| &*piece.id))?;
+    Ok(pieces)
 }
 
 fn on_disk(root: &Path, folder: &str, pattern: &Pattern) -> io::Result<Vec<(String, Piece)>> {
@@ -70,7 +93,7 @@ fn walk(folder: &Path, prefix: &str, pattern: &Pattern, found: &mut Vec<(String,
         let kind = entry.file_type()?;
         if !(kind.is_dir() || (kind.is_symlink() && entry.path().is_dir())) {
             found.push((format!("{prefix}{name}"), entry));
-        } else if pattern.depth.is_none_or(|deepest| prefix.matches('/').count() + 1 < deepest) {
+        } else if pattern.may_be_in(&format!("{prefix}{name}")) {
             match walk(&entry.path(), &format!("{prefix}{name}/"), pattern, found) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 walked => walked?,

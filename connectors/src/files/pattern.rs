@@ -8,15 +8,22 @@ use regex::Regex;
 use spanwise_engine::time::{Part, Span, Template, Zone};
 use spanwise_engine::{Error, Result};
 
+use crate::formats::Format;
+
+/// The path of a file within a folder that is named like one, as Spark writes `sales.parquet/part-0.parquet`.
+const WITHIN_FOLDER: &str = "(?:/[^/_.][^/]*)*";
+
 pub(super) struct Pattern {
     /// The folders before the first wildcard or field, ending in `/` unless there are none.
     pub base: String,
     /// How many names deep below `base` a match lies, unless the path has `**`.
-    pub depth: Option<usize>,
+    depth: Option<usize>,
     template: Template,
     regex: Regex,
     /// Whether the path itself spells out a name that starts with `_` or `.`.
     names_hidden: bool,
+    /// Whether it ends in a format's extension, so that a folder of that name stands for its files.
+    has_extension: bool,
 }
 
 impl Pattern {
@@ -28,19 +35,35 @@ impl Pattern {
             Part::Text(text) => glob(if at == 0 { &text[base.len()..] } else { text }),
             Part::Field(field) => format!("({})", field.items().iter().map(rendered).collect::<String>()),
         });
-        let regex = Regex::new(&format!("^{}$", parts.collect::<String>()));
+        let last = example.rsplit('/').next().unwrap_or_default();
+        let has_extension = Format::of_file(last).is_some();
+        let within = if has_extension { WITHIN_FOLDER } else { "" };
+        let regex = Regex::new(&format!("^{}{within}$", parts.collect::<String>()));
         Ok(Self {
             regex: regex.map_err(|error| Error::project("the path is too complicated").caused_by(error))?,
             depth: (!example.contains("**")).then(|| example.split('/').count()),
             names_hidden: example.split('/').any(|name| name.starts_with(['_', '.'])),
+            has_extension,
             base,
             template,
         })
     }
 
-    /// Whether a file or folder is one that writers use for markers and unfinished work.
+    /// Whether a file or folder is one that writers use for markers and unfinished work, or Excel for a lock.
     pub fn skips(&self, name: &str) -> bool {
-        name.starts_with(['_', '.']) && !self.names_hidden
+        (name.starts_with(['_', '.']) && !self.names_hidden) || name.starts_with("~$")
+    }
+
+    /// Whether a folder below `base` may hold matches.
+    pub fn may_be_in(&self, folder: &str) -> bool {
+        self.depth.is_none_or(|deepest| folder.matches('/').count() + 1 < deepest)
+            || (self.has_extension && self.regex.is_match(folder))
+    }
+
+    /// The one name below `base` that the path spells out, unless that is a data file's.
+    pub fn plain_name(&self) -> Option<&str> {
+        let is_plain = !self.has_extension && !self.has_fields() && !self.has_wildcards();
+        is_plain.then(|| &self.template.head()[self.base.len()..])
     }
 
     /// What the fields stand for in a path below `base`, if it matches.

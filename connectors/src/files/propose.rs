@@ -9,16 +9,23 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use regex::Regex;
 use spanwise_engine::connector::{Intake, Locate};
-use spanwise_engine::store::Blob;
+use spanwise_engine::store::{Blob, Location};
 use spanwise_engine::values::{Cells, looks_like_time};
-use spanwise_engine::{Error, Result};
+use spanwise_engine::{DeltaSnapshot, Error, Result};
 
-use crate::formats::{Dialect, Format};
+use super::tables::Kind;
+use crate::formats::{Dialect, Format, hand_over};
 
 /// The entry for `data`, a file or a folder, in the project at `project`.
 pub fn propose(project: &Path, data: &Path) -> Result<String> {
     let failed = |error| Error::io(format_args!("cannot read {}", data.display()), error);
     let (project, data) = (project.canonicalize().map_err(failed)?, data.canonicalize().map_err(failed)?);
+    let as_written = |path: &Path| path.strip_prefix(&project).unwrap_or(path).to_owned();
+    match data.ancestors().find_map(|folder| Some((folder, Kind::on_disk(folder)?))) {
+        Some((table, Kind::Delta)) => return delta_entry(table, &as_written(table)),
+        Some((table, other)) => return Err(other.refusal(&as_written(table).to_string_lossy())),
+        None => {}
+    }
     let folder = if data.is_dir() { &data } else { data.parent().unwrap_or(&data) };
     let mut files = Vec::new();
     if data.is_dir() {
@@ -40,15 +47,15 @@ pub fn propose(project: &Path, data: &Path) -> Result<String> {
     }
     let ((_, pattern, every), covered) =
         by_pattern.into_iter().max_by_key(|(_, files)| files.len()).ok_or_else(|| {
-            Error::usage(format!("{} holds no CSV, JSON or Parquet files", data.display()))
+            Error::usage(format!("{} holds no CSV, JSON, Parquet, Arrow or Excel files", data.display()))
                 .hint("for a project without data, run `spanwise init` in its folder")
         })?;
 
     let mut times = Sample::default();
     for file in &covered {
         let name = file.to_string_lossy();
-        let format =
-            Format::of_file(&name).ok_or_else(|| Error::usage(format!("{name} is not a CSV, JSON or Parquet file")))?;
+        let format = Format::of_file(&name)
+            .ok_or_else(|| Error::usage(format!("{name} is not a CSV, JSON, Parquet, Arrow or Excel file")))?;
         if Dialect::default()
             .read(format, &name, File::open(file).and_then(Blob::of_file).map_err(failed)?, &mut times)?
             .is_break()
@@ -57,7 +64,7 @@ pub fn propose(project: &Path, data: &Path) -> Result<String> {
         }
     }
     let named_by = if every.is_some() { folder } else { &data };
-    let path = folder.strip_prefix(&project).unwrap_or(folder).join(pattern);
+    let path = as_written(folder).join(pattern);
     let mut entry = format!(
         "[sources.{}]\ntype = \"files\"\npath = {}\n",
         table_name(named_by),
@@ -74,6 +81,21 @@ pub fn propose(project: &Path, data: &Path) -> Result<String> {
             files.len()
         );
     }
+    Ok(entry)
+}
+
+/// The entry for the Delta table in `folder`, which the project knows as `path`.
+fn delta_entry(folder: &Path, path: &Path) -> Result<String> {
+    let path = Some(path.to_string_lossy()).filter(|path| !path.is_empty()).unwrap_or(".".into());
+    let snapshot = DeltaSnapshot::read(&Location::Local(folder.to_owned())).map_err(|error| error.at(&*path))?;
+    let mut times = Sample::default();
+    let _ = hand_over(snapshot.schema, std::iter::empty(), &path, &mut times)?;
+    let mut entry = format!(
+        "[sources.{}]\ntype = \"files\"\npath = {}\nformat = \"delta\"\n",
+        table_name(folder),
+        toml_text(&path)
+    );
+    entry.extend(times.names.first().map(|time| format!("time = {}\nevery = \"day\"\n", toml_text(time))));
     Ok(entry)
 }
 
@@ -102,7 +124,7 @@ fn table_name(path: &Path) -> String {
 fn find_files(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
-        if name.starts_with(['_', '.']) || path.join("_delta_log").exists() {
+        if name.starts_with(['_', '.']) || name.starts_with("~$") || (path.is_dir() && Kind::on_disk(&path).is_some()) {
             continue;
         } else if path.is_dir() {
             find_files(&path, found)?;
@@ -116,7 +138,7 @@ fn find_files(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
 /// `a/part-1.csv.gz` as `*/*.csv.gz`.
 fn wildcard(name: &str) -> String {
     let (folders, file) = (name.matches('/').count(), name.rsplit('/').next().unwrap_or(name));
-    let stem = file.trim_end_matches(".gz").trim_end_matches(".zst").rfind('.').unwrap_or(0);
+    let stem = Format::without_packing(file).rfind('.').or(file.rfind('.')).unwrap_or(0);
     format!("{}*{}", "*/".repeat(folders), &file[stem..])
 }
 

@@ -10,9 +10,9 @@ use spanwise_engine::store::{Blob, Location};
 use spanwise_engine::time::{Calendar, DAY, Span};
 use spanwise_engine::{Error, Result, Settings};
 
-use super::listing;
 use super::pattern::{Pattern, fixed_folders};
-use crate::formats::{Dialect, Format, Section, with_dialect_keys};
+use super::{listing, tables};
+use crate::formats::{Dialect, Format, Section, unknown_format, with_dialect_keys};
 
 pub(crate) const SOURCE_KEYS: &[&str] = with_dialect_keys!["path"];
 
@@ -73,6 +73,7 @@ impl Files {
         if found.is_empty() {
             found = list("")?.ok_or_else(|| self.no_match(range))?;
         }
+        tables::refuse(&self.folder.location, &self.pattern.base, found.iter().map(|(_, piece)| &*piece.id))?;
         found.sort_by(|a, b| a.1.id.cmp(&b.1.id));
         Ok(if found.is_empty() { Err(Listing::Nothing(self.no_match(range))) } else { Ok(found) })
     }
@@ -192,11 +193,10 @@ impl Folder {
     }
 
     fn format(&self, piece: &Piece) -> Result<Format> {
-        self.dialect.file_format().or_else(|| Format::of_file(&piece.id)).ok_or_else(|| {
-            Error::data("the file's name does not tell its format")
-                .at(self.name(piece))
-                .hint("set format = \"csv\", \"json\" or \"parquet\"")
-        })
+        self.dialect
+            .file_format()
+            .or_else(|| Format::of_file(&piece.id))
+            .ok_or_else(|| unknown_format(&self.name(piece)))
     }
 
     /// The `name=value` folders of a piece's path, as Hive and Spark write them.

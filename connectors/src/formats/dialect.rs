@@ -27,6 +27,9 @@ pub struct Dialect {
     /// The steps of a JSON pointer to the array of rows.
     pub records: Vec<String>,
     pub sheet: Option<String>,
+    /// The engine applies these two. A sheet's numbers and errors are spelled to suit them.
+    pub has_decimal_commas: bool,
+    pub nulls: Vec<String>,
     /// The columns that the project names, which tell a header from a title above it.
     pub columns: Vec<String>,
     /// The engine applies them. Readers need them to tell which names stand for one column.
@@ -93,6 +96,8 @@ impl Dialect {
             pads_short_rows: short_rows.unwrap_or(false),
             records: settings.read("records", |text| text.parse(pointer))?.unwrap_or_default(),
             sheet: settings.read("sheet", |sheet| sheet.parse(|name| Ok(name.to_owned())))?,
+            has_decimal_commas: settings.read("decimal_comma", Setting::flag)?.unwrap_or(false),
+            nulls: settings.read("null", Setting::texts)?.unwrap_or_default(),
             columns: named_columns(settings, context)?,
             renames: settings.read("rename", renames)?.unwrap_or_default(),
         };

@@ -1,6 +1,7 @@
 //! File formats. The readers only find where each value is; the engine decides what it means.
 
 mod chunks;
+mod container;
 mod csv;
 mod csv_header;
 mod csv_scan;
@@ -11,7 +12,9 @@ mod json;
 mod json_record;
 mod pointer;
 mod section;
+mod sheet;
 mod typed;
+mod workbook;
 mod write;
 
 use std::io::Read;
@@ -20,14 +23,17 @@ use std::ops::ControlFlow;
 pub(crate) use dialect::with_dialect_keys;
 pub use dialect::{Dialect, Quote};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
 pub(crate) use pointer::{pointer, value_at};
 use spanwise_engine::connector::{Intake, Portion};
 use spanwise_engine::store::Blob;
 use spanwise_engine::{Error, Result};
+pub(crate) use typed::hand_over;
 pub(crate) use write::json_texts;
 pub use write::{Encoder, OutputFormat, Style};
 
 use self::chunks::Chunks;
+use self::container::{Allowance, Packing, cannot_read, invalid_archive};
 pub(crate) use section::Section;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,12 +44,17 @@ pub enum Format {
     /// Objects one after the other, or in arrays.
     JsonLines,
     Parquet,
-    /// An Arrow IPC stream.
+    /// An Arrow IPC file or stream.
     Arrow,
+    Workbook,
+    /// A folder, which only a `files` source reads.
+    Delta,
+    /// That of the file inside. No setting names it.
+    Archive,
 }
 
 impl Format {
-    const NAMES: [(&str, Self); 8] = [
+    const NAMES: [(&str, Self); 10] = [
         ("csv", Self::Csv),
         ("tsv", Self::Csv),
         ("json", Self::Json),
@@ -52,15 +63,38 @@ impl Format {
         ("parquet", Self::Parquet),
         ("pq", Self::Parquet),
         ("arrow", Self::Arrow),
+        ("xlsx", Self::Workbook),
+        ("delta", Self::Delta),
     ];
+    /// The endings of compressed files, with those that are only known so as to be refused by name.
+    const PACKINGS: [&str; 6] = ["gz", "gzip", "zst", "zip", "bz2", "xz"];
 
-    /// The format that a file's name stands for. Files named `.json` hold lines as often as arrays.
-    pub fn of_file(name: &str) -> Option<Self> {
-        let name = name.to_lowercase();
-        let (_, extension) = name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit_once('.')?;
-        let format = Self::NAMES.iter().find(|(known, _)| *known == extension)?.1;
-        Some(if format == Self::Json { Self::JsonLines } else { format })
+    /// The format that a file's name stands for, or else that of a folder which is named like a file.
+    pub fn of_file(path: &str) -> Option<Self> {
+        let name = path.rsplit('/').find(|name| name.contains('.'))?.to_lowercase();
+        let of_extension = |name: &str| match name.rsplit_once('.')?.1 {
+            // Files named `.json` hold lines as often as arrays.
+            "json" => Some(Self::JsonLines),
+            "arrows" | "feather" | "ipc" => Some(Self::Arrow),
+            "xlsm" | "xls" | "xlsb" | "ods" => Some(Self::Workbook),
+            "zip" | "tar" | "tgz" | "7z" | "rar" | "bz2" | "xz" => Some(Self::Archive),
+            "delta" => None,
+            extension => Self::NAMES.iter().find(|(known, _)| *known == extension).map(|(_, format)| *format),
+        };
+        of_extension(Self::without_packing(&name)).or_else(|| of_extension(&name))
     }
+
+    /// `a.csv.gz` as `a.csv`.
+    pub(crate) fn without_packing(name: &str) -> &str {
+        let is_packing = |ending: &str| Self::PACKINGS.iter().any(|known| known.eq_ignore_ascii_case(ending));
+        name.rsplit_once('.').filter(|(_, ending)| is_packing(ending)).map_or(name, |(stem, _)| stem)
+    }
+}
+
+pub(crate) fn unknown_format(name: &str) -> Error {
+    Error::data("the file's name does not tell its format")
+        .at(name)
+        .hint("set format = \"csv\", \"json\", \"parquet\", \"arrow\" or \"xlsx\"")
 }
 
 impl Dialect {
@@ -69,20 +103,76 @@ impl Dialect {
         self.format.map(|format| if format == Format::Json { Format::JsonLines } else { format })
     }
 
-    /// Reads a whole file. `name` is for messages, and says whether it is compressed.
+    /// Reads a whole file, which may be compressed. `name` is for messages.
     pub fn read(&self, format: Format, name: &str, blob: Blob, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
-        let failed = |error| Error::io(format_args!("cannot read {name}"), error);
-        match format {
-            Format::Parquet => return typed::parquet(blob, Portion::WHOLE, name, intake),
-            Format::Arrow => return typed::arrow(blob, name, intake),
-            _ => {}
+        let head = container::head(&blob, name)?;
+        let allowance = Allowance::of(&blob);
+        match Packing::of(&head) {
+            Packing::Plain => {
+                container::refuse_other(&head, format, name)?;
+                self.read_plain(format, name, blob, intake)
+            }
+            Packing::Gzip => {
+                self.read_unpacked(format, name, &mut MultiGzDecoder::new(blob.reader()), allowance, intake)
+            }
+            Packing::Zstd => {
+                let mut bytes = zstd::Decoder::new(blob.reader()).map_err(|error| cannot_read(name, error))?;
+                self.read_unpacked(format, name, &mut bytes, allowance, intake)
+            }
+            Packing::Zip => {
+                let mut archive = container::open_archive(&blob, name)?;
+                if workbook::is_document(&archive) {
+                    return match format {
+                        Format::Workbook | Format::Archive => workbook::read(blob, name, self, intake),
+                        _ => Err(Error::data("the file is a workbook").at(name).hint("set format = \"xlsx\"")),
+                    };
+                }
+                let (index, member) = container::only_member(&archive, name)?;
+                let format = Some(format).filter(|format| *format != Format::Archive).or(Format::of_file(&member));
+                let mut bytes = archive.by_index(index).map_err(|error| invalid_archive(error, name))?;
+                self.read_unpacked(format.unwrap_or(Format::Archive), name, &mut bytes, allowance, intake)
+            }
         }
-        let (size, bytes) = (blob.size(), blob.reader());
-        let (size, bytes): (u64, Box<dyn Read>) = match name.rsplit('.').next().map(str::to_lowercase).as_deref() {
-            Some("gz") => (u64::MAX, Box::new(flate2::read::MultiGzDecoder::new(bytes))),
-            Some("zst") => (u64::MAX, Box::new(zstd::Decoder::new(bytes).map_err(failed)?)),
-            _ => (size, Box::new(bytes)),
-        };
+    }
+
+    fn read_plain(&self, format: Format, name: &str, blob: Blob, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
+        match format {
+            Format::Parquet => typed::parquet(blob, Portion::WHOLE, name, intake),
+            Format::Arrow => typed::arrow(blob, name, intake),
+            Format::Workbook => workbook::read(blob, name, self, intake),
+            Format::Delta => Err(Error::project("a Delta table is a folder").hint("read it with type = \"files\"")),
+            Format::Archive => Err(unknown_format(name)),
+            Format::Csv | Format::Json | Format::JsonLines => {
+                self.read_text(format, name, &mut blob.reader(), blob.size(), intake)
+            }
+        }
+    }
+
+    fn read_unpacked(
+        &self,
+        format: Format,
+        name: &str,
+        bytes: &mut dyn Read,
+        allowance: Allowance,
+        intake: &mut dyn Intake,
+    ) -> Result<ControlFlow<()>> {
+        let head = container::head_of(bytes, name)?;
+        container::refuse_other(&head, format, name)?;
+        let bytes = &mut head.as_slice().chain(bytes);
+        match format {
+            Format::Csv | Format::Json | Format::JsonLines => self.read_text(format, name, bytes, u64::MAX, intake),
+            _ => self.read_plain(format, name, allowance.spool(bytes, name)?, intake),
+        }
+    }
+
+    fn read_text(
+        &self,
+        format: Format,
+        name: &str,
+        bytes: &mut dyn Read,
+        size: u64,
+        intake: &mut dyn Intake,
+    ) -> Result<ControlFlow<()>> {
         let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
         let text = DecodeReaderBytesBuilder::new()
             .encoding(encoding)

@@ -12,6 +12,7 @@ use spanwise_engine::connector::{Intake, Portion};
 use spanwise_engine::store::Blob;
 
 use super::chunks::Chunks;
+use super::container::refuse_other;
 use super::csv_header::{self, Header};
 use super::{Dialect, Format, csv, json, typed};
 
@@ -59,10 +60,10 @@ impl Dialect {
         let head = window(blob, 0)?;
         let is_utf8 = self.encoding.is_none_or(|encoding| encoding == encoding_rs::UTF_8)
             && head.first().is_some_and(|first| *first < 0xfe);
-        let is_compressed = [".gz", ".zst"].iter().any(|ending| name.to_lowercase().ends_with(ending));
+        let is_packed = refuse_other(&head, format, name).is_err();
         let start = if head.starts_with(BOM) { BOM.len() as u64 } else { 0 };
         match format {
-            _ if !is_utf8 || is_compressed || !self.records.is_empty() => None,
+            _ if !is_utf8 || is_packed || !self.records.is_empty() => None,
             // A cut after an escaped line break would go unnoticed.
             Format::Csv if self.escape.is_none() => {
                 let mut chunks = Chunks::new(Box::new(blob.reader_at(start)), name, blob.size());

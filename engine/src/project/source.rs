@@ -66,6 +66,7 @@ impl Entry<'_> {
                 return Err(setting.error("rows that are read in place stay as they are").hint("do that in a model"));
             }
         }
+        let is_table = connector.is_table();
         let role = SourceRole {
             keying: read_keying(settings, is_database)?,
             connector,
@@ -78,7 +79,7 @@ impl Entry<'_> {
             exclude: settings.read("exclude", Setting::texts)?.unwrap_or_default(),
             lookback: settings.read("lookback", |count| count.number(0..=1_000_000))?.unwrap_or(0) as usize,
             drop_outside,
-            drop_vanished: drops("vanished", "keep")?.unwrap_or(false) || !stores,
+            drop_vanished: drops("vanished", "keep")?.unwrap_or(false) || !stores || is_table,
             by_arrival,
             stores,
         };

@@ -45,8 +45,10 @@ impl Finisher<'_> {
         let blame =
             |(at, misfit): (usize, Misfit)| misfit.error.at(format!("{}, column {}", self.place, columns[at].name));
         let stored = batch.columns().iter().enumerate().map(|(at, array)| {
+            // A model has none of the settings that a source's hint would name.
+            let unhinted = |misfit: Misfit| Misfit { error: Error::data(misfit.error.message()), ..misfit };
             cast_exactly(array, &columns[at].ty, &self.spelling)
-                .map_err(|misfit| blame((at, misfit)).hint("round it in the query, or give it a wider type"))
+                .map_err(|misfit| blame((at, unhinted(misfit))).hint("round it in the query, or give it a wider type"))
         });
         let (stored, all): (Vec<_>, _) = (stored.collect::<Result<_>>()?, batch.num_rows());
         let (arrays, rows) = confine(table, columns, stored.clone(), all, self.span, self.outside).map_err(blame)?;

@@ -32,7 +32,7 @@ impl<'a> Job<'a> {
     pub(super) fn ingest(&mut self, source: &'a SourceRole) -> Result<Staged> {
         let span = self.terms.span;
         if !source.stores {
-            let (digest, shape) = Lake::survey(self.table, source, &self.terms.pieces, &self.terms.columns)?;
+            let (digest, shape) = Lake::survey(self.table, source, span, &self.terms.pieces, &self.terms.columns)?;
             return Ok(self.stage(shape.into(), Written { files: Vec::new(), digest, kept: None }));
         }
         let input =

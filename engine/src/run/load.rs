@@ -64,8 +64,9 @@ impl Graph<'_> {
         let Some(loose) = &node.loose else { return Ok(()) };
         let gone = loose.gone(allow_loss);
         let mut gather = Gather::new(self, node.table, source);
+        let is_table = source.connector.is_table();
         let first_new = node.stored.manifest.pieces.iter().map(|loaded| loaded.owner + 1).max().unwrap_or(0);
-        gather.deadline = (gone.is_empty() && !self.request.rebuild && !loose.parts_owners)
+        gather.deadline = (gone.is_empty() && !self.request.rebuild && !loose.parts_owners && !is_table)
             .then(|| (self.round_deadline(ledger), first_new));
         let mut gathered =
             gather.run((self, index), loose.to_load(allow_loss)?, |wanted| loose.with_all_that_remain(wanted))?;
@@ -75,6 +76,11 @@ impl Graph<'_> {
             Some(keying) => self.upsert_pieces(index, keying, &mut gathered, &gone, ledger.run)?,
             None => self.split(index, &mut gathered, &gone, ledger.run)?,
         };
+        if let Some(error) = gathered.failures.values().next().filter(|_| is_table) {
+            let stored = |receipt: &Receipt| node.stored.receipts.get(&receipt.span.start).map(Arc::as_ref);
+            load.receipts.iter().for_each(|receipt| unstage(self.project, node.table, receipt, stored(receipt)));
+            return Err(error.clone());
+        }
         ledger.last_writing = began.elapsed();
         let Gathered { reads, failures, is_complete, .. } = gathered;
         let is_empty = load.receipts.is_empty() && reads.iter().all(|read| failures.contains_key(&read.loaded.owner));

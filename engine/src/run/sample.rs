@@ -6,6 +6,7 @@ use super::intake::{self, Scope};
 use crate::error::{Error, Result, guarded};
 use crate::plan::Graph;
 use crate::table::Lake;
+use crate::time::Span;
 
 /// Where in a source's pending spans to look, in quarters. The first may be empty, or corrupt.
 const PLACES: [usize; 4] = [0, 4, 2, 3];
@@ -50,7 +51,7 @@ impl Graph<'_> {
         // A fault is the job's to report.
         let columns = guarded(|| {
             if !source.stores {
-                return Ok(Lake::survey(table, source, &slot.pieces, &[])?.1.columns);
+                return Ok(Lake::survey(table, source, Span::ALL, &slot.pieces, &[])?.1.columns);
             }
             let input =
                 slot.fetched.insert(source.connector.fetch(slot.span, &slot.pieces)).as_ref().map_err(Error::clone)?;

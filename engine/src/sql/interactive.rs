@@ -94,7 +94,7 @@ impl Project {
             _ => return Err(Error::project(format!("{} cannot be read in place", table.name))),
         };
         let ends = [listed.values().flatten().next(), listed.values().flatten().next_back()].into_iter().flatten();
-        let mut columns = Lake::survey(table, source, &ends.cloned().collect::<Vec<_>>(), known)?.1.columns;
+        let mut columns = Lake::survey(table, source, Span::ALL, &ends.cloned().collect::<Vec<_>>(), known)?.1.columns;
         columns.retain(|column| !source.excludes(&column.name));
         table.add_declared(&mut columns);
         let parts = listed.into_iter().map(|(start, pieces)| {

@@ -43,6 +43,7 @@ mod types;
 mod wiring;
 
 pub use barrier::Barrier;
+pub(crate) use casts::to_text;
 pub(crate) use distribute::Reading;
 pub use interactive::Rows;
 pub(crate) use model::{BindError, BoundModel, result_columns};

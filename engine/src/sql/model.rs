@@ -226,7 +226,7 @@ pub(crate) fn result_columns<'a>(
             (Some(declared), _) => declared.clone(),
             // A program's ranks and row numbers.
             (None, DataType::UInt64) => Type::BigInt,
-            (None, DataType::Interval(_) | DataType::Time64(_)) => {
+            (None, ty) if has_interval_or_time(ty) => {
                 return Err(Error::project(format!("column {name}: intervals and times of day cannot be stored"))
                     .hint("store its seconds with epoch(…), or cast it to text"));
             }
@@ -251,4 +251,12 @@ pub(crate) fn result_columns<'a>(
         }
     }
     Ok(columns)
+}
+
+fn has_interval_or_time(ty: &DataType) -> bool {
+    match ty {
+        DataType::List(inner) | DataType::Map(inner, _) => has_interval_or_time(inner.data_type()),
+        DataType::Struct(members) => members.iter().any(|member| has_interval_or_time(member.data_type())),
+        _ => Type::is_printed(ty),
+    }
 }

@@ -55,6 +55,20 @@ impl Objects {
         Ok(Self { store, url, prefix, uploads: Arc::default(), checked: OnceLock::new() })
     }
 
+    pub(crate) fn store_and_url(&self) -> (Arc<dyn ObjectStore>, Url) {
+        (self.store.clone(), self.url.clone())
+    }
+
+    /// A folder below this one, and each folder above that, up to the bucket.
+    pub fn ancestors_of(&self, folder: &str) -> Vec<Self> {
+        let mut url = self.url.clone();
+        if let Ok(mut names) = url.path_segments_mut() {
+            names.pop_if_empty().extend(folder.split('/'));
+        }
+        let urls = std::iter::successors(Some(url), |url| url.join("..").ok().filter(|parent| parent != url));
+        urls.filter_map(|url| Self::new(self.store.clone(), url).ok()).collect()
+    }
+
     /// Starts a request. Names are taken as they are, so that those of a listing can be read.
     fn request<
         T,

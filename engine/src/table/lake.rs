@@ -1,23 +1,23 @@
-//! Parquet files or generated rows that are read in place (`store = false`).
+//! Parquet files, a Delta table's files or generated rows that are read in place (`store = false`).
 //!
 //! A span's receipt comes from the listing and the files' footers. Its digest is a hash of the files'
 //! names and versions, so a file that is written again makes its readers stale, whatever its rows.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array, new_null_array};
 use arrow::compute::take;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::reader::ChunkReader;
 
-use super::reader::{BATCH_ROWS, column_named, parquet_reader};
-use super::{Batches, Digest, Shape};
+use super::reader::{BATCH_ROWS, column_named, instants};
+use super::{Batches, DeltaFile, Digest, ParquetFile, Shape};
 use crate::connector::{InPlace, Piece, Portion, Source};
 use crate::error::{Error, Result};
 use crate::project::{SourceRole, Table};
-use crate::time::Zone;
+use crate::time::{Span, Zone};
 use crate::values::{
-    Cell, CellKind, Cells, Column, Evidence, Spelling, Type, cast_exactly, examine, find_column, schema_of,
+    Cell, CellKind, Cells, Column, Evidence, Spelling, Type, cast_exactly, examine, find_column, folded, schema_of,
 };
 
 pub(crate) struct Lake {
@@ -25,7 +25,7 @@ pub(crate) struct Lake {
     spelling: Spelling,
     pub columns: Vec<Column>,
     /// Whether a row outside its file's span is left out rather than refused.
-    pub drop_outside: bool,
+    drop_outside: bool,
 }
 
 impl Lake {
@@ -38,18 +38,34 @@ impl Lake {
         }
     }
 
-    /// The rows and the columns of some files, above the types in `floor`.
-    pub fn survey(table: &Table, source: &SourceRole, pieces: &[Piece], floor: &[Column]) -> Result<(Digest, Shape)> {
+    pub(super) fn drops_outside(&self, piece: &Piece) -> bool {
+        self.drop_outside || self.source.straddles(piece)
+    }
+
+    /// The rows that some files have in a span, and their columns above the types in `floor`.
+    pub fn survey(
+        table: &Table,
+        source: &SourceRole,
+        span: Span,
+        pieces: &[Piece],
+        floor: &[Column],
+    ) -> Result<(Digest, Shape)> {
         let mut shape =
             Shape { columns: floor.to_vec(), evidence: vec![Evidence::default(); floor.len()], ..Shape::default() };
         let mut digest = Digest::default();
         for piece in pieces {
             let blame = |error: Error| error.at(source.connector.describe(piece));
-            let (schema, rows) = match source.connector.open(piece)? {
+            let (schema, mut rows) = match source.connector.open(piece)? {
                 InPlace::Generated(generator) => (generator.schema(), generator.rows()),
-                InPlace::Parquet(blob) => ArrowReaderMetadata::load(&blob, ArrowReaderOptions::new())
-                    .map(|footer| (footer.schema().clone(), footer.metadata().file_metadata().num_rows() as u64))
-                    .map_err(|error| blame(Error::from(error).hint("store = false reads Parquet files only")))?,
+                InPlace::Delta(file) => (file.schema, file.data.map_or(0, |data| data.rows())),
+                InPlace::Parquet(blob) => {
+                    let explain = |error| match blob.get_bytes(0, 3) {
+                        Ok(magic) if magic == "PAR" => error,
+                        _ => Error::data("the file is not Parquet").hint("store = false reads Parquet files only"),
+                    };
+                    let file = ParquetFile::open(blob.clone()).map_err(|error| blame(explain(error)))?;
+                    (file.schema(), file.rows())
+                }
             };
             let mut found = Vec::new();
             for field in schema.fields().iter().filter(|field| !source.excludes(field.name())) {
@@ -88,10 +104,21 @@ impl Lake {
                 shape.columns[at].ty =
                     table.declared_type(&name).cloned().unwrap_or_else(|| evidence.above(&shape.columns[at].ty));
             }
+            if span != Span::ALL && source.connector.straddles(piece) {
+                rows = Arc::new(Self::new(source, shape.columns.clone())).rows_within(table, piece, span)?;
+            }
             let identity = format!("{}\0{}\0{}\0{}", piece.id, piece.version, piece.bytes, table.fingerprint);
             digest += Digest { rows, sum: xxhash_rust::xxh3::xxh3_128(identity.as_bytes()) };
         }
         Ok((digest, shape))
+    }
+
+    fn rows_within(self: &Arc<Self>, table: &Table, piece: &Piece, span: Span) -> Result<u64> {
+        let count = |batch: Result<RecordBatch>| {
+            let instants = instants(batch?.column(0), table.calendar())?;
+            Ok(instants.iter().filter(|instant| span.contains(**instant)).count() as u64)
+        };
+        self.read(piece, &Vec::from_iter(&table.layout.time), Portion::WHOLE)?.map(count).sum()
     }
 
     /// The named columns of one file, in their stored form.
@@ -103,16 +130,19 @@ impl Lake {
             .filter(|column| names.iter().any(|name| crate::values::same_name(name, &column.name)))
             .cloned()
             .collect();
+        let wanted: HashSet<String> = columns.iter().map(|column| folded(&column.name).collect()).collect();
+        let is_wanted = |name: &str| wanted.contains(&folded(name).collect::<String>());
         let reader: Batches = match self.source.open(piece)? {
-            InPlace::Parquet(blob) => {
-                let metadata = ParquetMetaDataReader::new().parse_and_finish(&blob);
-                let reader = metadata.and_then(|metadata| parquet_reader(blob, metadata, names, portion));
-                Box::new(reader.map_err(|error| Error::from(error).at(&place))?.map(|batch| Ok(batch?)))
-            }
+            InPlace::Parquet(blob) => ParquetFile::open(blob)
+                .and_then(|file| file.with_views().read(&is_wanted, portion))
+                .map_err(|error| error.at(&place))?,
+            InPlace::Delta(file) => DeltaFile { data: file.data.map(ParquetFile::with_views), ..*file }
+                .read(&is_wanted, portion)
+                .map_err(|error| error.at(&place))?,
             InPlace::Generated(generator) => {
                 let (schema, rows) = (generator.schema(), portion.among(generator.rows() as usize));
-                let is_wanted = |at: &usize| find_column(&columns, schema.field(*at).name()).is_some();
-                let wanted: Vec<_> = (0..schema.fields().len()).filter(is_wanted).collect();
+                let wanted: Vec<_> =
+                    (0..schema.fields().len()).filter(|at| is_wanted(schema.field(*at).name())).collect();
                 let starts = rows.clone().step_by(BATCH_ROWS);
                 Box::new(starts.map(move |start| {
                     generator.generate(&wanted, start as u64..rows.end.min(start + BATCH_ROWS) as u64)

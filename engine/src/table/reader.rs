@@ -113,7 +113,7 @@ impl Feed {
         let strict = self
             .lake
             .as_ref()
-            .filter(|lake| !lake.drop_outside)
+            .filter(|lake| !lake.drops_outside(&part.receipt.pieces[slice.index]))
             .map(|lake| lake.describe(&part.receipt.pieces[slice.index]));
         let (schema, range) = (schema.clone(), self.range.intersect(span));
         Box::new(batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))).map(move |batch| {
@@ -177,7 +177,7 @@ fn read_portion(
     Ok(Box::new(reader.map(move |batch| batch.map_err(|error| damaged(error.to_string())))))
 }
 
-pub(super) fn parquet_reader(
+fn parquet_reader(
     file: impl ChunkReader + 'static,
     metadata: ParquetMetaData,
     names: &[&String],

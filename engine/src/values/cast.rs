@@ -2,21 +2,30 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewArray, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast, cast_with_options, kernels::cmp};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StringViewArray, StructArray, UInt32Array, new_null_array,
+};
+use arrow::compute::{CastOptions, cast, cast_with_options, kernels::cmp, take};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
 };
+use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use super::{Cell, CellKind, Cells, Evidence, Misfit, Spelling, Type, convert, find_column};
+use super::as_text::{as_text, timestamp};
+use super::{Cell, CellKind, Cells, Evidence, Misfit, NanoTimes, Spelling, Type, convert, find_column};
 use crate::error::{Error, quote};
 use crate::time::{DAY, Zone};
+
+impl From<ArrowError> for Misfit {
+    fn from(error: ArrowError) -> Self {
+        Self { row: 0, error: error.into() }
+    }
+}
 
 /// Casts to the stored form of `ty`. Dates and times that name no zone are in the spelling's zone.
 pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> Result<ArrayRef, Misfit> {
     let target = ty.arrow(&Zone::utc());
-    let whole = |error: arrow::error::ArrowError| Misfit { row: 0, error: error.into() };
     let misfit = |row: usize| {
         let value = array_value_to_string(array, row).unwrap_or_default();
         Misfit { row, error: Error::data(format!("{} does not fit {ty} exactly", quote(&value))) }
@@ -41,10 +50,20 @@ pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> 
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(&target, array.len()));
     }
+    if let Some(simple) = simplified(array)? {
+        return cast_exactly(&simple, ty, spelling);
+    }
+    if (*ty == Type::Text || Type::is_printed(array.data_type()))
+        && let Some(texts) = as_text(array, spelling)?
+    {
+        return cast_exactly(&texts, ty, spelling);
+    }
+    if let Some(times) = NanoTimes::of(array) {
+        return cast_exactly(&in_micros(times, spelling)?, ty, spelling);
+    }
     let from = Type::of(array.data_type()).map_err(|error| Misfit { row: 0, error })?;
     let is_float = |ty: &Type| matches!(ty, Type::Float | Type::Double);
     match (array.data_type(), &from, ty) {
-        (DataType::Dictionary(_, values), ..) => cast_exactly(&cast(array, values).map_err(whole)?, ty, spelling),
         (DataType::Timestamp(TimeUnit::Microsecond, Some(_)), _, Type::Timestamp) => Ok(in_zone(array, &target)),
         (DataType::Timestamp(unit, zone), _, Type::Timestamp) => {
             let in_micros = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
@@ -63,7 +82,7 @@ pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> 
             let dates = array.as_primitive::<Date32Type>();
             Ok(Arc::new(dates.unary::<_, TimestampMicrosecondType>(midnight).with_data_type(target)))
         }
-        (_, Type::Timestamp, Type::Date | Type::Text) => {
+        (_, Type::Timestamp, Type::Date) => {
             let instants = cast_exactly(array, &Type::Timestamp, spelling)?;
             let local = in_zone(&instants, &Type::Timestamp.arrow(&spelling.zone));
             round_trip(&local, &target, misfit)
@@ -77,33 +96,67 @@ pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> 
                 None => Ok(new_null_array(&column.ty.arrow(&utc), array.len())),
             });
             let fields = new.iter().map(|column| column.field(&utc)).collect();
-            Ok(Arc::new(
-                StructArray::try_new(fields, arrays.collect::<Result<_, _>>()?, members.nulls().cloned())
-                    .map_err(whole)?,
-            ))
+            Ok(Arc::new(StructArray::try_new(fields, arrays.collect::<Result<_, _>>()?, members.nulls().cloned())?))
         }
         (DataType::List(_), _, Type::List(item)) => {
             let (list, field) = (array.as_list::<i32>(), Field::new("element", item.arrow(&Zone::utc()), true));
-            let items = cast_exactly(list.values(), item, spelling).map_err(|misfit| Misfit { row: 0, ..misfit })?;
-            Ok(Arc::new(
-                ListArray::try_new(field.into(), list.offsets().clone(), items, list.nulls().cloned())
-                    .map_err(whole)?,
-            ))
+            let items = items_of(list.offsets(), cast_exactly(list.values(), item, spelling))?;
+            Ok(Arc::new(ListArray::try_new(field.into(), list.offsets().clone(), items, list.nulls().cloned())?))
         }
-        (_, Type::Text, Type::Text) => cast(array, &target).map_err(whole),
-        (_, Type::Float, Type::Double) => cast(array, &target).map_err(whole),
+        (DataType::Map(..), _, Type::Map(key, value)) if let DataType::Map(entry, _) = &target => {
+            let map = array.as_map();
+            let DataType::Struct(pair) = entry.data_type() else { return Err(misfit(0)) };
+            let members = [(map.keys(), key), (map.values(), value)].map(|(own, ty)| cast_exactly(own, ty, spelling));
+            let members = items_of(map.offsets(), members.into_iter().collect())?;
+            let entries = StructArray::try_new(pair.clone(), members, None)?;
+            Ok(Arc::new(MapArray::try_new(entry.clone(), map.offsets().clone(), entries, map.nulls().cloned(), false)?))
+        }
+        (_, Type::Text, Type::Text) | (_, Type::Float, Type::Double) => Ok(cast(array, &target)?),
         // A float stands for the shortest digits that print it, and those are read like any input.
         _ if (is_float(&from) || is_float(ty) || from == Type::Text || *ty == Type::Text || ty.is_time())
             && !array.data_type().is_nested() =>
         {
             let plain = Spelling::plain(spelling.zone.clone());
-            reread(&printed(array).map_err(whole)?, ty, if from == Type::Text { spelling } else { &plain })
-        }
-        _ if array.data_type().is_nested() && from == *ty => {
-            cast_with_options(array, &target, &CastOptions { safe: false, ..CastOptions::default() }).map_err(whole)
+            reread(&printed(array)?, ty, if from == Type::Text { spelling } else { &plain })
         }
         _ => round_trip(array, &target, misfit),
     }
+}
+
+/// The same values in their usual layout, unless they have it.
+pub(super) fn simplified(array: &ArrayRef) -> Result<Option<ArrayRef>, ArrowError> {
+    use DataType as A;
+    let is_slice = |offsets: &[i32], items: usize| (offsets[offsets.len() - 1] - offsets[0]) as usize != items;
+    // A slice keeps the items of other rows, whose faults are not its own.
+    let copy = || take(array, &UInt32Array::from_iter_values(0..array.len() as u32), None);
+    let simple = match array.data_type() {
+        A::Float16 => cast(array, &A::Float32),
+        A::Dictionary(_, values) => cast(array, values),
+        A::RunEndEncoded(_, values) => cast(array, values.data_type()),
+        A::LargeList(item) | A::FixedSizeList(item, _) | A::ListView(item) | A::LargeListView(item) => {
+            cast(array, &A::List(Arc::new(item.as_ref().clone().with_nullable(true))))
+        }
+        A::List(_) if is_slice(array.as_list::<i32>().offsets(), array.as_list::<i32>().values().len()) => copy(),
+        A::Map(..) if is_slice(array.as_map().offsets(), array.as_map().entries().len()) => copy(),
+        _ => return Ok(None),
+    };
+    simple.map(Some)
+}
+
+/// Blames an item's fault on the row of its list or map.
+pub(super) fn items_of<T>(offsets: &[i32], items: Result<T, Misfit>) -> Result<T, Misfit> {
+    let row_of = |item: usize| offsets[1..].partition_point(|end| *end as usize <= item);
+    items.map_err(|misfit| Misfit { row: row_of(misfit.row).min(offsets.len().saturating_sub(2)), ..misfit })
+}
+
+fn in_micros(times: NanoTimes, spelling: &Spelling) -> Result<ArrayRef, Misfit> {
+    let Some(row) = times.first_finer().filter(|_| !spelling.cuts_nanoseconds) else {
+        return Ok(Arc::new(times.micros));
+    };
+    let text = timestamp(times.micros.value(row), times.nanos.value(row), &Zone::utc()).unwrap_or_default();
+    let text = if times.micros.timezone().is_some() { &text } else { text.trim_end_matches('Z') };
+    let error = Error::data(format!("{} is finer than the microseconds that a timestamp holds", quote(text)));
+    Err(Misfit { row, error: error.hint("set nanoseconds = \"cut\" to drop the last digits") })
 }
 
 /// Casts, and fails at the first value that does not survive the way back.
@@ -114,7 +167,7 @@ fn round_trip(array: &ArrayRef, target: &DataType, misfit: impl Fn(usize) -> Mis
     differs.values().set_indices().next().map_or(Ok(there), |row| Err(misfit(row)))
 }
 
-fn printed(array: &ArrayRef) -> Result<StringViewArray, arrow::error::ArrowError> {
+fn printed(array: &ArrayRef) -> Result<StringViewArray, ArrowError> {
     Ok(match array.data_type() {
         DataType::Float32 => array.as_primitive::<Float32Type>().iter().map(|v| v.map(|v| v.to_string())).collect(),
         DataType::Float64 => array.as_primitive::<Float64Type>().iter().map(|v| v.map(|v| v.to_string())).collect(),

@@ -4,6 +4,7 @@
 //! [`Evidence`] of its own values, and a column's type is the join of all of it, so the order in
 //! which spans are built makes no difference.
 
+mod as_text;
 mod cast;
 mod cells;
 mod codes;
@@ -11,6 +12,7 @@ mod convert;
 mod date_format;
 mod datetime;
 mod evidence;
+mod nanos;
 mod nested;
 mod number;
 pub mod portable;
@@ -25,6 +27,7 @@ pub(crate) use convert::{Misfit, convert, examine};
 pub(crate) use date_format::DateFormat;
 pub use datetime::{looks_like_time, parse_instant};
 pub(crate) use evidence::{Evidence, grow};
+pub(crate) use nanos::NanoTimes;
 pub(crate) use nested::member;
 pub(crate) use spelling::Spelling;
 pub use spelling::{is_null_marker, looks_like_value};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use super::same_name;
+use super::{NanoTimes, same_name};
 use crate::error::{Error, Result, quote};
 use crate::time::Zone;
 
@@ -97,6 +97,8 @@ impl Type {
     pub(crate) fn of(arrow: &DataType) -> Result<Self> {
         use DataType as A;
         Ok(match arrow {
+            _ if Self::is_printed(arrow) => Self::Text,
+            _ if NanoTimes::is_carried_by(arrow) => Self::Timestamp,
             A::Null => Self::Unknown,
             A::Boolean => Self::Boolean,
             A::Int8 => Self::TinyInt,
@@ -115,9 +117,12 @@ impl Type {
             A::Date32 | A::Date64 => Self::Date,
             A::Timestamp(..) => Self::Timestamp,
             A::Dictionary(_, values) => Self::of(values)?,
-            A::List(item) | A::LargeList(item) | A::FixedSizeList(item, _) => {
-                Self::List(Box::new(Self::of(item.data_type())?))
-            }
+            A::RunEndEncoded(_, values) => Self::of(values.data_type())?,
+            A::List(item)
+            | A::LargeList(item)
+            | A::FixedSizeList(item, _)
+            | A::ListView(item)
+            | A::LargeListView(item) => Self::List(Box::new(Self::of(item.data_type())?)),
             A::Struct(fields) => Self::Struct(
                 fields.iter().map(|f| Ok(Column::new(f.name(), Self::of(f.data_type())?))).collect::<Result<_>>()?,
             ),
@@ -129,6 +134,11 @@ impl Type {
             },
             other => return Err(Error::data(format!("Delta tables have no type for {other}"))),
         })
+    }
+
+    /// Whether Delta has no such type, so that an input's values are stored as text.
+    pub(crate) fn is_printed(arrow: &DataType) -> bool {
+        matches!(arrow, DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) | DataType::Interval(_))
     }
 
     /// The Arrow type in which its values are stored.

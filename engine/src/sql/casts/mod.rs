@@ -18,7 +18,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::cast as arrow_cast;
 pub(super) use nested::is_unnamed;
-pub(super) use print::{to_text, write_offset};
+pub(crate) use print::to_text;
+pub(super) use print::write_offset;
 pub(super) use read_times::{special_time, zone_in_text};
 
 use super::library::time::clock::Clock;

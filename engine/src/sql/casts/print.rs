@@ -21,7 +21,7 @@ use crate::time::{DAY, HOUR, MINUTE, SECOND, Zone, civil};
 /// Writes the value of a row that is not NULL.
 type Printer<'a> = Box<dyn Fn(&mut String, usize) -> fmt::Result + 'a>;
 
-pub(in crate::sql) fn to_text(array: &ArrayRef, zone: &Zone) -> Result<ArrayRef> {
+pub(crate) fn to_text(array: &ArrayRef, zone: &Zone) -> Result<ArrayRef> {
     if array.data_type().is_integer() || matches!(array.data_type(), &TEXT | &JSON | DataType::Null) {
         return Ok(cast(array, &TEXT)?);
     }
