@@ -22,4 +22,6 @@ def without_wide_decimals(query: Node) -> str:
         if node.kind == "dec" and (is_computed_column or re.search(r"sum\(| [*+-] ", own_text)):
             wide = windowed.get(node, node)
             edits[wide] = sql("CAST(", replace(wide), " AS DECIMAL(30,8))")
+        elif node.kind == "int" and is_computed_column:
+            edits[node] = sql("CAST(", replace(node), " AS BIGINT)")
     return render(query, edits) or ""

@@ -117,6 +117,11 @@ fn excerpt(data: &[u8]) -> String {
 }
 
 fn unexpected(data: &[u8], expect: Expect) -> Error {
+    if expect == Expect::Anything {
+        let line = excerpt(&data[..line_end(data, true).unwrap_or(0)]);
+        return Error::data("expected a JSON object")
+            .hint(format!("the line has {line}; fix the input, or set `format`"));
+    }
     let wanted = match expect {
         Expect::Array => "a JSON array of objects",
         Expect::CommaOrClose => "`,` or `]`",

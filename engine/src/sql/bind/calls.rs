@@ -137,9 +137,9 @@ impl Binder<'_> {
             )));
         }
         let value = self.context.call(name, arguments)?;
-        if !is_plain || over.is_some() {
+        if !is_plain || over.is_some() || null_treatment.is_some() {
             return Err(Error::data(format!(
-                "{name}() is no aggregate, so it takes no DISTINCT, FILTER, ORDER BY or OVER"
+                "{name}() is no aggregate, so it takes no DISTINCT, FILTER, ORDER BY, IGNORE NULLS or OVER"
             )));
         }
         Ok(Typed::new(value.expr, value.ty))

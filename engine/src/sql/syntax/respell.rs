@@ -8,6 +8,7 @@
 //! | `UNPIVOT t ON a, b` | `SELECT * FROM t UNPIVOT (value FOR name IN (a, b))` |
 //! | `AS MATERIALIZED (` | `AS (` |
 //! | `FILTER (x > 0)` | `FILTER (WHERE x > 0)` |
+//! | `last(f(x) IGNORE NULLS)` | `last((f(x)) IGNORE NULLS)`, or else the words would belong to `f` |
 //! | `trim(LEADING FROM x)` | `ltrim(x)` |
 //! | The type `struct(a int)` | `struct<a int>` |
 //! | `FROM t WHERE …` | `SELECT * FROM t WHERE …` |
@@ -77,6 +78,14 @@ fn respell_at(tokens: &mut Tokens, at: usize) -> Result<usize> {
         {
             tokens.insert(at + 2, TokenWithSpan::wrap(Token::make_keyword("WHERE")));
         }
+        "ignore" | "respect" if is_any(&["nulls"], 1) && !is_any(&["over"], 2) => {
+            if before.last().is_some_and(|last| last.token == Token::RParen) {
+                let start = last_argument(before);
+                tokens.insert(at, TokenWithSpan::wrap(Token::RParen));
+                tokens.insert(start, TokenWithSpan::wrap(Token::LParen));
+                return Ok(3);
+            }
+        }
         "trim" if opens(1) && is_any(&["from"], 3) => {
             let ends = [("leading", "ltrim"), ("trailing", "rtrim"), ("both", "trim")];
             if let Some((_, function)) = ends.into_iter().find(|(end, _)| is_any(&[end], 2)) {
@@ -123,6 +132,21 @@ fn find(tokens: &[TokenWithSpan], is_wanted: impl Fn(&[TokenWithSpan]) -> bool) 
         is_found || depth < 0
     };
     (0..tokens.len()).find(is_end).unwrap_or(tokens.len())
+}
+
+/// Where the argument starts that the tokens end with.
+fn last_argument(tokens: &[TokenWithSpan]) -> usize {
+    let mut depth = 0;
+    let is_before = |at: &usize| {
+        match tokens[*at].token {
+            Token::RParen | Token::RBracket | Token::RBrace => depth += 1,
+            Token::LParen | Token::LBracket | Token::LBrace => depth -= 1,
+            _ => {}
+        }
+        let is_modifier = starts_with(&tokens[*at..], &["distinct"]) && !starts_with(&tokens[at + 1..], &["from"]);
+        depth < 0 || (depth == 0 && (tokens[*at].token == Token::Comma || is_modifier))
+    };
+    (0..tokens.len()).rev().find(is_before).map_or(0, |before| before + 1)
 }
 
 /// What comes before `phrase`, and what after it if it is there.
