@@ -49,6 +49,7 @@ mod plan;
 mod program;
 mod project;
 mod run;
+mod secrets;
 mod simd;
 mod sql;
 mod stop;
@@ -66,6 +67,7 @@ pub use plan::{Action, Plan, Request, SpanState, SpanStatus, Status, Step, Table
 pub use program::Program;
 pub use project::{Environment, Project, Setting, Settings};
 pub use run::{Event, Failure, Options, Report, TableReport, TableVerdict, Unjudged, Verdict};
+pub use secrets::Secrets;
 pub use sql::{Rows, split_statements};
 pub use stop::Stop;
 pub use table::{Commit, DeltaFile, DeltaSnapshot, LiveFile, ParquetEncoder, ParquetFile, PartitionValues};

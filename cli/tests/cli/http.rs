@@ -191,7 +191,7 @@ fn secrets_reach_their_origin_and_nothing_else() {
     let script = "sed -i 's/ }}/ }}?key=${TOKEN}/' spanwise.toml; export TOKEN=s3cr3t-t0ken
         spanwise run --now 2025-01-02; for command in run status plan; do spanwise $command --now 2025-01-03; done; grep -r s3cr3t warehouse";
     let (output, _) = shell(dir.path(), script);
-    assert!(output.contains("the token *** is not valid") && !output.contains("s3cr3t"), "{output}");
+    assert!(output.contains("the token ${TOKEN} is not valid") && !output.contains("s3cr3t"), "{output}");
     assert!(api.seen.lock().iter().all(|seen| seen.authorization.as_deref() == Some("Bearer s3cr3t-t0ken")));
     assert_eq!(elsewhere.seen.lock().iter().map(|seen| seen.authorization.clone()).collect::<Vec<_>>(), [None]);
 }
@@ -299,7 +299,7 @@ fn a_compressed_reply_is_read_and_a_silent_server_is_given_up_on() {
 #[test]
 fn a_widening_that_would_respell_fetched_values_is_refused() {
     let api = Api::start(|url, _| {
-        let value = if url.ends_with("01") { "2.50" } else { "\"n/a\"" };
+        let value = if url.ends_with("01") { "2.50" } else { "\"some\"" };
         (200, Vec::new(), one_order(url, "?").to_string().replace("\"?\"", value))
     });
     let dir = api.project("");
@@ -311,7 +311,7 @@ fn a_widening_that_would_respell_fetched_values_is_refused() {
     );
     assert_eq!((status, &*numbers(&dir)), (1, "2.5"));
     shell(dir.path(), "echo 'columns = { n = \"text\" }' >> spanwise.toml");
-    assert_eq!((report(&dir, "run --now 2025-01-03").1, &*numbers(&dir)), (0, "2.5 n/a"));
+    assert_eq!((report(&dir, "run --now 2025-01-03").1, &*numbers(&dir)), (0, "2.5 some"));
 }
 
 #[test]

@@ -1,21 +1,20 @@
 //! BigQuery's REST API: requests that are tried until they are answered, jobs, and uploads.
 
 use std::io::Read;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use gcp_auth::TokenProvider;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use spanwise_engine::store::Blob;
 use spanwise_engine::{Error, ErrorKind, Result, Settings, Stop};
 use url::Url;
 
+use super::login::{self, Login};
 use crate::http::client::{Client, Reply, web_url};
 
 const GOOGLE: &str = "https://bigquery.googleapis.com";
-const SCOPES: &[&str] = &["https://www.googleapis.com/auth/bigquery"];
 const TRIES: u32 = 12;
 /// A multiple of 256 KiB, as the API requires.
 const CHUNK_BYTES: u64 = 16 << 20;
@@ -28,7 +27,7 @@ pub(super) struct Api {
     pub project: String,
     /// Another endpoint gets a token only from credentials that the environment names.
     is_anonymous: bool,
-    credentials: OnceLock<Result<Arc<dyn TokenProvider>>>,
+    login: OnceLock<Result<Login>>,
 }
 
 fn json_of(reply: &Reply) -> Value {
@@ -50,7 +49,7 @@ impl Api {
         let endpoint = own.clone().map_or_else(|| web_url(GOOGLE), Ok)?;
         let client = Client::new(settings, &endpoint)?;
         let is_google = endpoint.host_str().is_some_and(|host| host.ends_with(".googleapis.com"));
-        let is_anonymous = !is_google && std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS").is_none();
+        let is_anonymous = !is_google && std::env::var_os(login::VARIABLE).is_none();
         if endpoint.scheme() != "https" && !client.is_loopback && !is_anonymous {
             return Err(settings.require("endpoint")?.error("credentials are sent only over https, or on loopback"));
         }
@@ -59,7 +58,7 @@ impl Api {
             endpoint,
             project: settings.require("project")?.text()?,
             is_anonymous,
-            credentials: OnceLock::new(),
+            login: OnceLock::new(),
         })
     }
 
@@ -67,19 +66,9 @@ impl Api {
         format!("{} {}", self.endpoint.origin().ascii_serialization(), self.project)
     }
 
-    fn token(&self) -> Result<Option<String>> {
-        if self.is_anonymous {
-            return Ok(None);
-        }
-        let missing = |error| {
-            Error::io("cannot get a token for BigQuery", error)
-                .hint("set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`")
-        };
-        let provider = self
-            .credentials
-            .get_or_init(|| Stop::wait_for(async move { gcp_auth::provider().await.map_err(missing) }))
-            .clone()?;
-        Stop::wait_for(async move { Ok(Some(provider.token(SCOPES).await.map_err(missing)?.as_str().into())) })
+    fn login(&self) -> Result<Option<&Login>> {
+        let find = || self.login.get_or_init(|| Login::find(&self.client)).as_ref().map_err(Error::clone);
+        (!self.is_anonymous).then(find).transpose()
     }
 
     fn url(&self, root: &[&str], path: &[&str], query: &[(&str, &str)]) -> Url {
@@ -92,8 +81,13 @@ impl Api {
     }
 
     fn once(&self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Result<Reply>> {
-        let token = self.token()?;
-        let reply = self.client.once(|client| token.iter().fold(request(client), RequestBuilder::bearer_auth));
+        let login = self.login()?;
+        let token = login.map(|login| login.token(&self.client)).transpose()?;
+        let quota_project = login.and_then(|login| login.quota_project.as_ref());
+        let reply = self.client.once(|client| {
+            let request = token.iter().fold(request(client), RequestBuilder::bearer_auth);
+            quota_project.iter().fold(request, |request, project| request.header("x-goog-user-project", *project))
+        });
         Ok(reply.and_then(|reply| match (reply.status.as_u16(), &json_of(&reply)["error"]) {
             (408 | 429 | 500.., problem) => Err(refusal(problem)),
             (403, problem) if is_passing(&problem["errors"][0]) => Err(refusal(problem)),
@@ -176,7 +170,7 @@ impl Api {
         })?;
         let session = match reply
             .header("location")
-            .and_then(|url| start.join(url).ok())
+            .and_then(|url| start.join(&url).ok())
             .filter(|url| url.origin() == start.origin())
         {
             Some(session) => session,

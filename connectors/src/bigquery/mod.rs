@@ -6,6 +6,7 @@
 //! latest. An older change has therefore either been applied, or never will be.
 
 mod api;
+mod login;
 mod schema;
 
 use std::sync::Arc;

@@ -24,7 +24,7 @@ pub(crate) use dialect::with_dialect_keys;
 pub use dialect::{Dialect, Quote};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
-pub(crate) use pointer::{pointer, value_at};
+pub(crate) use pointer::{LAST_ITEM, Scalar, pointer, scalar, value_at, written};
 use spanwise_engine::connector::{Intake, Portion};
 use spanwise_engine::store::Blob;
 use spanwise_engine::{Error, Result};

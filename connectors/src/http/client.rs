@@ -1,17 +1,15 @@
 //! One GET, tried until it gives a whole reply.
 
-use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{RequestBuilder, StatusCode};
 use spanwise_engine::store::Blob;
 use spanwise_engine::time::Period;
-use spanwise_engine::{Error, ErrorKind, Result, Setting, Settings, Stop, quote};
+use spanwise_engine::{Error, ErrorKind, Result, Secrets, Setting, Settings, Stop, quote};
 use tempfile::SpooledTempFile;
 use url::{Host, Url};
 
@@ -29,8 +27,8 @@ const MAX_PAGE_BYTES: u64 = 256 << 20;
 pub(crate) struct Client {
     headers: HeaderMap,
     auth: Option<Auth>,
-    /// The credentials that were sent, which a server may quote back.
-    secrets: Mutex<BTreeSet<String>>,
+    /// Gets the credentials that are sent, which a server may quote back.
+    pub secrets: Secrets,
     retries: u32,
     retry_delay: Duration,
     timeout: Duration,
@@ -59,17 +57,19 @@ fn duration(setting: &Setting) -> Result<Duration> {
 
 impl Client {
     pub fn new(settings: &Settings, url: &Url) -> Result<Self> {
+        let secrets = settings.secrets().clone();
         let mut headers = HeaderMap::new();
         for entry in settings.get("headers").map(Setting::table).transpose()?.map_or(&[][..], Settings::entries) {
             let name = HeaderName::try_from(entry.key()).map_err(|_| entry.error("this is not a header's name"))?;
-            let mut value =
-                HeaderValue::try_from(entry.text()?).map_err(|_| entry.error("a header cannot hold line breaks"))?;
+            let text = entry.text()?;
+            secrets.add_parameter(entry.key(), &text);
+            let mut value = HeaderValue::try_from(text).map_err(|_| entry.error("a header cannot hold line breaks"))?;
             value.set_sensitive(true);
             headers.append(name, value);
         }
         let auth = settings.read("auth", |auth| Auth::parse(auth.table()?))?;
         Ok(Self {
-            secrets: Mutex::new(auth.iter().map(Auth::secret).chain(url.password()).map(String::from).collect()),
+            secrets,
             auth,
             headers,
             retries: settings.read("retries", |count| count.number(0..=100))?.unwrap_or(3) as u32,
@@ -97,20 +97,19 @@ impl Client {
         self.inner.get_or_init(build).as_ref().map_err(Error::clone)
     }
 
-    /// Follows redirects. Credentials go to the origin of `home` alone.
+    /// Follows redirects. Credentials go to the origin of `home` alone. The reply may be a refusal.
     pub fn get(&self, home: &Url, mut url: Url) -> Result<Reply> {
         for _ in 0..=MAX_REDIRECTS {
             let reply = if url.origin() == home.origin() {
-                self.get_as_user(home, url.clone())
+                self.get_as_user(home, url.clone())?
             } else {
-                self.retrying(|client| client.get(url.clone()))
+                self.retrying(|client| client.get(url.clone()))?
             };
-            let reply = reply.map_err(|error| self.hide(error))?;
             match reply.header("location").filter(|_| reply.status.is_redirection()) {
                 Some(location) => {
-                    url = url.join(location).map_err(|error| Error::io("a redirect is not valid", error))?
+                    url = url.join(&location).map_err(|error| Error::io("a redirect is not valid", error))?
                 }
-                None => return reply.successful().map_err(|error| self.hide(error)),
+                None => return Ok(reply),
             }
         }
         Err(Error::new(ErrorKind::Io, format!("the server redirected more than {MAX_REDIRECTS} times")))
@@ -132,21 +131,11 @@ impl Client {
         }
     }
 
-    pub fn hide(&self, error: Error) -> Error {
-        let secrets = self.secrets.lock();
-        error.map_text(|text| {
-            secrets
-                .iter()
-                .filter(|secret| secret.len() >= 4)
-                .fold(text.into(), |text, secret| text.replace(secret, "***"))
-        })
-    }
-
     pub fn once(&self, request: impl Fn(&reqwest::Client) -> RequestBuilder) -> Result<Reply> {
         let (client, request) = request(self.inner()?).build_split();
         let request = request.map_err(|error| Error::io("the request is not valid", error.without_url()))?;
-        let sent = request.headers().get("authorization").and_then(|value| value.to_str().ok()?.rsplit(' ').next());
-        self.secrets.lock().extend(sent.map(String::from));
+        let sent = request.headers().get("authorization").and_then(|value| value.to_str().ok());
+        sent.into_iter().for_each(|sent| self.secrets.add_parameter("authorization", sent));
         Stop::wait_for(receive(client, request))
     }
 
@@ -202,12 +191,15 @@ async fn receive(client: reqwest::Client, request: reqwest::Request) -> Result<R
 }
 
 impl Reply {
-    pub fn header(&self, name: &str) -> Option<&str> {
+    pub fn header(&self, name: &str) -> Option<String> {
         self.all_headers(name).next()
     }
 
-    pub fn all_headers<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok())
+    /// A value that is not UTF-8 is Latin-1, as HTTP once prescribed.
+    pub fn all_headers<'a>(&'a self, name: &str) -> impl Iterator<Item = String> + use<'a> {
+        self.headers.get_all(name).into_iter().map(HeaderValue::as_bytes).map(|bytes| {
+            String::from_utf8(bytes.into()).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect())
+        })
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>> {
@@ -232,7 +224,7 @@ impl Reply {
         if self.status.is_success() { Ok(self) } else { Err(self.refusal()) }
     }
 
-    fn refusal(&self) -> Error {
+    pub fn refusal(&self) -> Error {
         let said = self.first_bytes(400).ok().filter(|bytes| !bytes.is_empty());
         let said = said.map(|bytes| format!(": {}", quote(String::from_utf8_lossy(&bytes).trim()))).unwrap_or_default();
         let error = Error::new(ErrorKind::Io, format!("the server answered {}{said}", self.status));
@@ -245,7 +237,7 @@ impl Reply {
 
     fn retry_after(&self) -> Option<Duration> {
         let value = self.header("retry-after")?;
-        let until = || (chrono::DateTime::parse_from_rfc2822(value).ok()?.to_utc() - chrono::Utc::now()).to_std().ok();
+        let until = || (chrono::DateTime::parse_from_rfc2822(&value).ok()?.to_utc() - chrono::Utc::now()).to_std().ok();
         value.parse().ok().map(Duration::from_secs).or_else(until)
     }
 }

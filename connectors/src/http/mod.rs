@@ -1,28 +1,30 @@
 //! An API that is asked for one span at a time.
 
-mod auth;
+mod address;
+pub(crate) mod auth;
 pub(crate) mod client;
+mod link;
+mod pages;
 mod paging;
+mod signs;
 
-use std::fs::File;
 use std::hash::BuildHasher;
-use std::io::{self, Seek};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use foldhash::HashSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use spanwise_engine::connector::{Context, Input, Intake, Listing, Locate, Piece, Source};
-use spanwise_engine::store::Blob;
+use reqwest::StatusCode;
+use spanwise_engine::connector::{Context, Input, Listing, Piece, Source};
 use spanwise_engine::time::{Calendar, Span, Template};
-use spanwise_engine::values::Cells;
 use spanwise_engine::{Error, Result, Settings};
+use url::Url;
 
-use self::client::{BYTES_IN_MEMORY, Client, Reply, web_url};
+use self::address::{GAP, add_secrets, shown};
+use self::client::{Client, Reply, web_url};
+use self::pages::{Fetched, Page};
 use self::paging::{Paging, Progress};
 use crate::files::Target;
-use crate::formats::{Dialect, Format, with_dialect_keys};
+use crate::formats::{Dialect, with_dialect_keys};
 
 pub(crate) const KEYS: &[&str] = with_dialect_keys![
     "url",
@@ -40,8 +42,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 struct Http {
     url: Template,
-    /// The URL with its `${NAME}`s left in, for messages.
-    written: Template,
+    /// The URL without its secrets, for messages.
+    shown: Template,
     calendar: Calendar,
     client: Client,
     paging: Option<Paging>,
@@ -57,14 +59,16 @@ pub(crate) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn S
         return Err(settings.error("`start` is missing").hint("an API cannot be asked where its history begins"));
     }
     let first = web_url(&render(&template, calendar.span_at(0), calendar)).map_err(|error| url.blame(error))?;
+    add_secrets(&template.render(calendar.span_at(0), &calendar.zone, |out, _| out.push(GAP)), settings.secrets());
+    let dialect = Arc::new(Dialect::from_settings(settings, context)?);
     Ok(Arc::new(Http {
         url: template,
-        written: Template::parse(url.written()?)?,
+        shown: Template::parse(&shown(url.written()?))?,
         calendar: calendar.clone(),
         client: Client::new(settings, &first)?,
-        paging: settings.read("paginate", Paging::parse)?,
+        paging: settings.read("paginate", |paginate| Paging::parse(paginate, &dialect.records))?,
         raw: settings.read("keep_raw", |path| Target::new(path, context))?,
-        dialect: Arc::new(Dialect::from_settings(settings, context)?),
+        dialect,
         concurrency: settings.read("concurrency", |count| count.number(1..=256))?.unwrap_or(4) as usize,
     }))
 }
@@ -73,11 +77,40 @@ fn render(template: &Template, span: Span, calendar: &Calendar) -> String {
     template.render(span, &calendar.zone, |out, value| out.extend(utf8_percent_encode(value, RESERVED)))
 }
 
-/// Leaves out a user name and password.
-fn shown(url: &str) -> String {
-    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
-    let authority = &rest[..rest.find(['/', '?']).unwrap_or(rest.len())];
-    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+impl Http {
+    fn fetch_pages(&self, paging: &Paging, home: &Url, name: &str, fetched: &mut Fetched) -> Result<()> {
+        let mut progress = Progress::default();
+        let mut asked = HashSet::default();
+        let mut received = HashSet::default();
+        let mut previous = None;
+        let mut next = Some(paging.first(home));
+        while let Some(url) = next {
+            let name = format!("{name}, page {}", progress.pages + 1);
+            let placed = |error: Error| error.at(&name);
+            let fail = |why: &str| Err(Error::data(why).at(&name).hint("check `paginate`"));
+            if !asked.insert(url.clone()) {
+                return fail("the server named a page that it had sent already, so paging would never end");
+            } else if progress.pages >= paging.max_pages {
+                return fail(&format!("the span has more than max_pages = {} pages", paging.max_pages));
+            }
+            let reply = self.client.get(home, url).map_err(placed)?;
+            if let Some(previous) = previous.filter(|_| reply.status == StatusCode::NOT_FOUND) {
+                let count_rows = || fetched.count_rows();
+                return paging.check_not_found(reply.refusal(), &previous, progress.pages, count_rows).map_err(placed);
+            }
+            let reply = reply.successful().map_err(placed)?;
+            let page = Page::new(&reply, name.clone(), &self.dialect);
+            progress.pages += 1;
+            next = paging.next(home, &reply, &mut progress, || page.count_rows(&self.dialect)).map_err(placed)?;
+            if next.is_some() && !received.insert(asked.hasher().hash_one(reply.bytes().map_err(placed)?)) {
+                return fail("the server sent the same page twice, so it seems to ignore the paging parameter");
+            }
+            fetched.keep(page)?;
+            previous = Some(reply);
+        }
+        fetched.warning = progress.warning;
+        Ok(())
+    }
 }
 
 impl Source for Http {
@@ -86,35 +119,15 @@ impl Source for Http {
     }
 
     fn fetch(&self, span: Span, _: &[Piece]) -> Result<Box<dyn Input>> {
-        let (name, home) =
-            (shown(&render(&self.written, span, &self.calendar)), web_url(&render(&self.url, span, &self.calendar))?);
-        let mut fetched = Fetched { pages: Vec::new(), dialect: self.dialect.clone(), bytes_held: 0, overflow: None };
-        let (mut progress, mut asked, mut received) = (Progress::default(), HashSet::default(), HashSet::default());
-        let mut next = Some(self.paging.as_ref().map_or_else(|| home.clone(), |paging| paging.first(&home)));
-        while let Some(url) = next.take() {
-            progress.pages += 1;
-            let name = if self.paging.is_some() { format!("{name}, page {}", progress.pages) } else { name.clone() };
-            let fail = |why: &str| Err(Error::data(why).at(&name).hint("check `paginate`"));
-            if !asked.insert(url.clone()) {
-                return fail("the server named a page that it had sent already, so paging would never end");
-            } else if let Some(paging) = self.paging.as_ref().filter(|paging| progress.pages > paging.max_pages) {
-                return fail(&format!("the span has more than max_pages = {} pages", paging.max_pages));
-            }
-            let reply = self.client.get(&home, url).map_err(|error| error.at(&name))?;
-            let page = Page::new(&reply, name.clone(), &self.dialect);
-            if let Some(paging) = &self.paging {
-                let count_rows = || {
-                    let mut count = Count(0);
-                    page.read(&self.dialect, &mut count).map(|_| count.0)
-                };
-                next = paging
-                    .next(&home, &reply, &mut progress, count_rows)
-                    .map_err(|error| self.client.hide(error).at(&name))?;
-                if next.is_some() && !received.insert(asked.hasher().hash_one(reply.bytes()?)) {
-                    return fail("the server sent the same page twice, so it seems to ignore the paging parameter");
-                }
-            }
-            fetched.keep(page).map_err(|error| Error::io("cannot keep a reply in a temporary file", error))?;
+        let name = render(&self.shown, span, &self.calendar);
+        let home = web_url(&render(&self.url, span, &self.calendar))?;
+        let mut fetched = Fetched::new(self.dialect.clone());
+        if let Some(paging) = &self.paging {
+            self.fetch_pages(paging, &home, &name, &mut fetched)?;
+        } else {
+            let reply =
+                self.client.get(&home, home.clone()).and_then(Reply::successful).map_err(|error| error.at(&name))?;
+            fetched.keep(Page::new(&reply, name, &self.dialect))?;
         }
         self.raw.as_ref().map(|raw| fetched.save(raw, span)).transpose()?;
         Ok(Box::new(fetched))
@@ -126,97 +139,5 @@ impl Source for Http {
 
     fn origin(&self) -> String {
         String::new()
-    }
-}
-
-struct Page {
-    name: String,
-    /// `None` for a reply that says it has no content.
-    format: Option<Format>,
-    body: Blob,
-}
-
-impl Page {
-    fn new(reply: &Reply, name: String, dialect: &Dialect) -> Self {
-        let media_type = reply.header("content-type").unwrap_or_default().to_lowercase();
-        let by_media_type = [
-            ("csv", Format::Csv),
-            ("tab-separated", Format::Csv),
-            ("ndjson", Format::JsonLines),
-            ("jsonl", Format::JsonLines),
-            ("parquet", Format::Parquet),
-        ];
-        let told = by_media_type.iter().find(|(word, _)| media_type.contains(word)).map(|(_, format)| *format);
-        let format =
-            (reply.status != reqwest::StatusCode::NO_CONTENT).then(|| dialect.format.or(told).unwrap_or(Format::Json));
-        Self { name, format, body: reply.body.clone() }
-    }
-
-    fn read(&self, dialect: &Dialect, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
-        self.format
-            .map_or(Ok(ControlFlow::Continue(())), |format| dialect.read(format, &self.name, self.body.clone(), intake))
-    }
-}
-
-struct Fetched {
-    pages: Vec<Page>,
-    dialect: Arc<Dialect>,
-    bytes_held: u64,
-    /// One temporary file for all later pages.
-    overflow: Option<Arc<File>>,
-}
-
-impl Fetched {
-    fn keep(&mut self, mut page: Page) -> io::Result<()> {
-        self.bytes_held += page.body.size();
-        if self.bytes_held > BYTES_IN_MEMORY as u64 && !self.pages.is_empty() {
-            let file = self.overflow.take().map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
-            let start = (&*file).stream_position()?;
-            let length = io::copy(&mut page.body.reader(), &mut &*file)?;
-            page.body = Blob::part_of(self.overflow.insert(file).clone(), start..start + length);
-        }
-        self.pages.push(page);
-        Ok(())
-    }
-
-    /// Writes the first page to the span's path, and later ones with their number before the extension.
-    fn save(&self, raw: &Arc<Target>, span: Span) -> Result<()> {
-        let first = raw.name(span);
-        let (stem, extension) =
-            first.split_at(first.rfind('.').filter(|dot| !first[*dot..].contains('/')).unwrap_or(first.len()));
-        let mut names = std::iter::once(first.clone()).chain((2..).map(|page| format!("{stem}.{page}{extension}")));
-        for (page, name) in self.pages.iter().zip(&mut names) {
-            let mut staged = raw.stage(name.clone())?;
-            io::copy(&mut page.body.reader(), &mut staged)
-                .map_err(|error| Error::io(format_args!("cannot write {}", raw.describe(&name)), error))?;
-            staged.finish()?;
-        }
-        // An earlier fetch may have had more pages.
-        while raw.remove(&names.next().unwrap_or_default())? {}
-        raw.sync()
-    }
-}
-
-impl Input for Fetched {
-    fn read(&self, intake: &mut dyn Intake) -> Result<()> {
-        for page in &self.pages {
-            if page.read(&self.dialect, intake)?.is_break() {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
-struct Count(u64);
-
-impl Intake for Count {
-    fn text(&mut self, _: &[(&str, Cells)], rows: usize, _: Locate) -> Result<ControlFlow<()>> {
-        self.0 += rows as u64;
-        Ok(ControlFlow::Continue(()))
-    }
-
-    fn typed(&mut self, batch: &RecordBatch, locate: Locate) -> Result<ControlFlow<()>> {
-        self.text(&[], batch.num_rows(), locate)
     }
 }

@@ -1,13 +1,17 @@
-//! Finds a span's next page.
+//! Finds a span's next page, or that there is none.
+//!
+//! An end that comes too soon would lose rows silently. So a span fails whenever the rule that `paginate` gives finds
+//! no next page, and the reply says that there is one.
 
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use regex::Regex;
 use spanwise_engine::{Error, Result, Setting, quote};
 use url::Url;
 
 use super::client::Reply;
-use crate::formats::{pointer, value_at};
+use super::link::next_link;
+use super::signs::Signs;
+use crate::formats::{LAST_ITEM, Scalar, pointer, value_at, written};
 
 const MAX_PAGES: u64 = 10_000;
 
@@ -19,6 +23,12 @@ pub(super) struct Paging {
     start: u64,
     /// Where a reply has the next cursor or URL.
     next: Option<Vec<String>>,
+    /// Where a reply says whether another page follows.
+    more: Option<Vec<String>>,
+    /// Where a reply has its rows.
+    records: Vec<String>,
+    /// Whether any span has shown `next` to be right. Many APIs leave it out of a last page.
+    has_matched: AtomicBool,
     pub max_pages: u64,
 }
 
@@ -34,17 +44,20 @@ enum Kind {
 #[derive(Default)]
 pub(super) struct Progress {
     pub pages: u64,
+    /// Counted only where pages are numbered.
     rows: u64,
+    pub warning: Option<String>,
 }
 
 impl Paging {
-    pub fn parse(setting: &Setting) -> Result<Self> {
+    pub fn parse(setting: &Setting, records: &[String]) -> Result<Self> {
         const KINDS: [(&str, Kind); 4] =
             [("page", Kind::Page), ("offset", Kind::Offset), ("cursor", Kind::Cursor), ("link", Kind::Link)];
         let table = setting.table().ok();
-        table.map(|table| table.allow(&[&["type", "param", "start", "next", "max_pages"]])).transpose()?;
+        table.map(|table| table.allow(&[&["type", "param", "start", "next", "more", "max_pages"]])).transpose()?;
         let named = table.map_or(Ok(setting), |table| table.require("type"))?;
-        let (kind, get) = (named.choice(&KINDS)?, |key| table.and_then(|table| table.get(key)));
+        let kind = named.choice(&KINDS)?;
+        let get = |key| table.and_then(|table| table.get(key));
         let next = get("next").map(|next| next.parse(pointer)).transpose()?;
         if kind == Kind::Cursor && next.is_none() {
             return Err(setting
@@ -56,46 +69,166 @@ impl Paging {
             param: get("param").unwrap_or(named).text()?,
             start: number("start", u64::from(kind == Kind::Page))?,
             max_pages: number("max_pages", MAX_PAGES)?,
+            more: get("more").map(|more| more.parse(pointer)).transpose()?,
+            records: records.into(),
+            has_matched: AtomicBool::new(false),
             kind,
             next,
         })
     }
 
     pub fn first(&self, url: &Url) -> Url {
-        if matches!(self.kind, Kind::Page | Kind::Offset) {
-            self.with_param(url, &self.start.to_string())
-        } else {
-            url.clone()
-        }
+        if self.is_numbered() { self.with_param(url, &self.start.to_string()) } else { url.clone() }
     }
 
-    /// Pages and offsets end at a page without rows, since servers may send short ones on the way.
+    /// `count_rows` counts those of this reply.
     pub fn next(
         &self,
         home: &Url,
         reply: &Reply,
         progress: &mut Progress,
-        count_rows: impl FnOnce() -> Result<u64>,
+        count_rows: impl Fn() -> Result<u64>,
     ) -> Result<Option<Url>> {
-        let given = match &self.next {
-            _ if matches!(self.kind, Kind::Page | Kind::Offset) => {
-                let rows = count_rows()?;
-                progress.rows += rows;
-                (rows > 0).then(|| {
-                    (self.start + if self.kind == Kind::Page { progress.pages } else { progress.rows }).to_string()
-                })
+        let more = self.more(reply)?;
+        if more == Some(false) {
+            return Ok(None);
+        }
+        let promise = || match &self.more {
+            Some(pointer) => more.map(|_| written(pointer)),
+            None => self.signs(reply).flag.and_then(|(place, has_more)| has_more.then_some(place)),
+        };
+        if self.is_numbered() {
+            let rows = count_rows()?;
+            progress.rows += rows;
+            let number = self.start + if self.kind == Kind::Page { progress.pages } else { progress.rows };
+            // Servers may send short pages on the way, so only an empty one is the end.
+            return Ok((rows > 0 || promise().is_some()).then(|| self.with_param(home, &number.to_string())));
+        }
+        let given = self.given(reply)?;
+        if let Scalar::Text(given) = &given
+            && !given.is_empty()
+        {
+            self.has_matched.store(true, Ordering::Relaxed);
+            let invalid = |_| Error::data(format!("the next page's link {} is not valid", quote(given)));
+            let next = if self.kind == Kind::Link {
+                reply.url.join(given).map_err(invalid)?
+            } else {
+                self.with_param(home, given)
+            };
+            // A feed that has caught up answers with no rows, and with the cursor that it was asked for.
+            let is_same = next.path() == reply.url.path() && next.query() == reply.url.query();
+            return Ok((!is_same || promise().is_some() || count_rows()? > 0).then_some(next));
+        }
+        if let Some(sign) = promise() {
+            return Err(self.cut_short(&sign));
+        }
+        if (given == Scalar::Missing && progress.pages == 1) || self.is_in_row() {
+            progress.warning = self.check_unmatched(reply, progress.pages, count_rows)?;
+        }
+        Ok(None)
+    }
+
+    /// Fails unless a `refusal` with status 404 just means that `previous` was the last page.
+    /// `count_rows` counts those of all pages.
+    pub fn check_not_found(
+        &self,
+        refusal: Error,
+        previous: &Reply,
+        pages: u64,
+        count_rows: impl FnOnce() -> Result<u64>,
+    ) -> Result<()> {
+        let signs = self.signs(previous);
+        let is_flagged_last = matches!(signs.flag, Some((_, false)));
+        let sign = match (&self.more, &self.next) {
+            (Some(more), _) => Some(written(more)),
+            _ if is_flagged_last => None,
+            // The rows before `start` were not counted, so a total of rows tells nothing.
+            _ if self.kind == Kind::Page && self.start > 1 => signs.of_more(self.start - 1 + pages, || Ok(u64::MAX))?,
+            _ if self.is_numbered() || self.is_in_row() => {
+                signs.of_more(pages, || Ok(self.start_row() + count_rows()?))?
             }
-            Some(next) if reply.body.size() > 0 => value_at(&reply.bytes()?, next)?,
-            _ => reply.all_headers("link").find_map(next_link).map(String::from),
+            (_, Some(next)) => Some(written(next)),
+            (_, None) => Some("the header Link".into()),
         };
-        let follow = |given: String| match self.kind {
-            Kind::Link => reply
-                .url
-                .join(&given)
-                .map_err(|_| Error::data(format!("the next page's link {} is not valid", quote(&given)))),
-            _ => Ok(self.with_param(home, &given)),
-        };
-        given.filter(|given| !given.is_empty()).map(follow).transpose()
+        sign.map_or(Ok(()), |sign| {
+            let message = format!("{}, although {sign} of the page before says that more follows", refusal.message());
+            Err(Error::new(refusal.kind(), message).hint("run again later, or check `paginate`"))
+        })
+    }
+
+    fn is_numbered(&self) -> bool {
+        matches!(self.kind, Kind::Page | Kind::Offset)
+    }
+
+    /// The rows that are left out at the start. An offset of 1 may be that of the first row.
+    fn start_row(&self) -> u64 {
+        if self.kind == Kind::Offset && self.start > 1 { self.start } else { 0 }
+    }
+
+    /// Whether the cursor is a member of the last row.
+    fn is_in_row(&self) -> bool {
+        let below_records = self.next.as_ref().and_then(|next| next.strip_prefix(&*self.records));
+        below_records.is_some_and(|steps| steps.first().is_some_and(|step| step == LAST_ITEM))
+    }
+
+    fn signs(&self, reply: &Reply) -> Signs {
+        Signs::of(reply, !self.records.is_empty())
+    }
+
+    /// The flag at `more`, if that is set and the reply has a body.
+    fn more(&self, reply: &Reply) -> Result<Option<bool>> {
+        let Some(pointer) = self.more.as_ref().filter(|_| reply.body.size() > 0) else { return Ok(None) };
+        value_at(&reply.bytes()?, pointer)?.flag().map(Some).ok_or_else(|| {
+            let hint = match self.signs(reply).flag {
+                Some((place, _)) => format!("check `more`; the reply has a flag at {place}"),
+                None => "check `more`, or leave it out if the last page has no such flag".into(),
+            };
+            Error::data(format!("the reply has neither true nor false at {}", written(pointer))).hint(hint)
+        })
+    }
+
+    /// The cursor or the link.
+    fn given(&self, reply: &Reply) -> Result<Scalar> {
+        match &self.next {
+            Some(next) if reply.body.size() > 0 => match value_at(&reply.bytes()?, next)? {
+                Scalar::Flag(true) | Scalar::Nested => {
+                    Err(Error::data(format!("the reply has neither a text nor a number at {}", written(next)))
+                        .hint("point `next` at the cursor or the link itself, and `more` at a flag"))
+                }
+                given => Ok(given),
+            },
+            _ if self.kind == Kind::Link => Ok(next_link(reply)?.map_or(Scalar::Missing, Scalar::Text)),
+            _ => Ok(Scalar::Null),
+        }
+    }
+
+    /// Judges a page where `next` may be wrong, because it matched nothing. Returns a warning.
+    fn check_unmatched(
+        &self,
+        reply: &Reply,
+        pages: u64,
+        count_rows: impl Fn() -> Result<u64>,
+    ) -> Result<Option<String>> {
+        let signs = self.signs(reply);
+        let next = self.next.as_deref().map(written);
+        if self.is_in_row() && count_rows()? == 0 {
+            return Ok(None);
+        } else if let Some(next) = next.as_ref().filter(|_| self.is_in_row() && signs.flag.is_none()) {
+            return Err(Error::data(format!("the last row has no cursor at {next}")).hint("check `next`"));
+        } else if let Some(sign) = signs.of_more(pages, &count_rows)? {
+            return Err(self.cut_short(&sign));
+        }
+        let Some(next) = next.filter(|_| !self.has_matched.load(Ordering::Relaxed)) else { return Ok(None) };
+        Ok((count_rows()? > 0).then(|| format!("`next` matched nothing at {next}, so one page was taken for all")))
+    }
+
+    fn cut_short(&self, sign: &str) -> Error {
+        let lack = self
+            .next
+            .as_ref()
+            .map_or("no Link header with rel=\"next\"".into(), |next| format!("nothing at {}", written(next)));
+        Error::data(format!("the reply has {lack}, although {sign} says that more follows"))
+            .hint("in `paginate`, point `next` at the next page's cursor or link")
     }
 
     /// Leaves the other parameters spelled as they are.
@@ -109,18 +242,4 @@ impl Paging {
         next.query_pairs_mut().append_pair(&self.param, value);
         next
     }
-}
-
-/// The target of `rel="next"` in a `Link` header.
-fn next_link(header: &str) -> Option<&str> {
-    static LINK: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
-        let parameter = r#"\s*;\s*([^\s=;,]+)(?:\s*=\s*("(?:[^"\\]|\\.)*"|[^\s;,]*))?"#;
-        Some([Regex::new(&format!("<([^>]*)>((?:{parameter})*)")).ok()?, Regex::new(parameter).ok()?])
-    });
-    let [link, parameter] = LINK.as_ref()?;
-    let is_next = |found: regex::Captures| {
-        let mut words = found.get(2).map_or("", |value| value.as_str()).split(['"', ' ']);
-        found[1].eq_ignore_ascii_case("rel") && words.any(|word| word.eq_ignore_ascii_case("next"))
-    };
-    Some(link.captures_iter(header).find(|link| parameter.captures_iter(&link[2]).any(is_next))?.get(1)?.as_str())
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{Checks, Reads};
 use crate::connector::{Sink, Source, SpanSink};
 use crate::program::Program;
+use crate::secrets::Secrets;
 use crate::sql::ModelSql;
 use crate::table::Meaning;
 use crate::time::{Calendar, Span};
@@ -78,6 +79,8 @@ pub(crate) struct SourceRole {
     pub nulls: Vec<String>,
     /// How many rows of a file may be set aside.
     pub bad_rows: usize,
+    /// What such rows must not be stored with.
+    pub secrets: Secrets,
     /// For `NAME_bad_rows`: the place of the source NAME.
     pub shows_bad_rows_of: Option<usize>,
     pub lookback: usize,

@@ -18,13 +18,13 @@ pub(crate) use checks::Checks;
 use datafusion::logical_expr::ScalarUDF;
 pub(crate) use definition::{ARRIVED_AT, ExportRole, FILE, Keying, Layout, ModelRole, Role, SourceRole, Table};
 use parking_lot::Mutex;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 pub(crate) use reads::Reads;
 use settings::PROJECT_FILE;
 pub use settings::{Environment, Setting, Settings};
 
 use crate::connector::Connectors;
 use crate::error::{Error, ErrorKind, Result, nearest, quote};
+use crate::secrets::Secrets;
 use crate::store::{Location, Store};
 use crate::time::Zone;
 
@@ -37,36 +37,6 @@ pub struct Project {
     pub(crate) secrets: Secrets,
     pub(crate) functions: Vec<ScalarUDF>,
     written: Brief,
-}
-
-/// The environment variables that the project read, as names and values.
-#[derive(Clone, Default)]
-pub(crate) struct Secrets(Arc<Mutex<Vec<(String, String)>>>);
-
-impl Secrets {
-    /// Shorter values would match all over a message, and protect nothing.
-    const SHORTEST: usize = 4;
-
-    pub fn hide(&self, error: Error) -> Error {
-        if self.0.lock().is_empty() { error } else { error.map_text(|text| self.hide_in(text)) }
-    }
-
-    pub fn hide_in(&self, text: &str) -> String {
-        let secrets = self.0.lock();
-        secrets.iter().filter(|(_, value)| value.len() >= Self::SHORTEST).fold(
-            text.to_owned(),
-            |text, (name, value)| {
-                let encoded = utf8_percent_encode(value, NON_ALPHANUMERIC).to_string();
-                let spellings = [value.as_str(), &encoded, &percent_decode_str(value).decode_utf8_lossy()];
-                // A program's errors are shown line by line.
-                let lines = value.lines().map(str::trim).filter(|line| line.len() >= Self::SHORTEST);
-                spellings
-                    .into_iter()
-                    .chain(lines)
-                    .fold(text, |text, spelling| text.replace(spelling, &format!("${{{name}}}")))
-            },
-        )
-    }
 }
 
 impl Project {
@@ -99,8 +69,8 @@ impl Project {
         let read = |file: &str| read(file).inspect(|text| files.lock().extend([(file.to_owned(), text.clone())]));
         let seen = secrets.clone();
         let environment: Environment =
-            Arc::new(move |name| environment(name).inspect(|value| seen.0.lock().push((name.into(), value.clone()))));
-        settings.bind(&environment);
+            Arc::new(move |name| environment(name).inspect(|value| seen.add_variable(name, value)));
+        settings.bind(&environment, &secrets);
         let load = || {
             settings.allow(&[&["warehouse", "timezone", "sources", "models", "exports"]])?;
             let zone = settings.read("timezone", |zone| zone.parse(Zone::parse))?.unwrap_or_else(Zone::utc);
@@ -153,7 +123,7 @@ impl Project {
         names().position(|known| known.eq_ignore_ascii_case(name)).ok_or_else(|| unknown_table(name, names()))
     }
 
-    /// Takes the values of environment variables out of an error that is about to leave the engine.
+    /// Takes credentials and the values of environment variables out of an error that is about to leave the engine.
     pub(crate) fn hide_secrets(&self, error: Error) -> Error {
         self.secrets.hide(error)
     }

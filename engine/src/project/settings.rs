@@ -7,6 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::error::{Error, ErrorKind, Result, nearest};
+use crate::secrets::Secrets;
 use crate::time::{Calendar, Template};
 use crate::values::same_name;
 
@@ -22,6 +23,8 @@ pub struct Settings {
     name: String,
     line: usize,
     entries: Vec<Setting>,
+    #[serde(skip)]
+    secrets: Secrets,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,7 +63,7 @@ impl Parser {
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
         let entries = entries.iter().map(|(key, value)| self.setting(name, key.get_ref(), key.span().start, value));
-        Settings { name: name.into(), line, entries: entries.collect() }
+        Settings { name: name.into(), line, entries: entries.collect(), secrets: Secrets::default() }
     }
 
     fn setting(&self, parent: &str, key: &str, offset: usize, value: &Spanned<DeValue>) -> Setting {
@@ -97,9 +100,15 @@ impl Settings {
         Ok(parser.table("", 1, table.get_ref()))
     }
 
-    /// Has every setting read `${NAME}` from here.
-    pub(super) fn bind(&mut self, environment: &Environment) {
-        self.entries.iter_mut().for_each(|setting| setting.bind(environment));
+    /// Has every setting read `${NAME}` from here, and every table share these secrets.
+    pub(super) fn bind(&mut self, environment: &Environment, secrets: &Secrets) {
+        self.secrets = secrets.clone();
+        self.entries.iter_mut().for_each(|setting| setting.bind(environment, secrets));
+    }
+
+    /// A connector adds the credentials that it sends, so that no error or warning of the project shows them.
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(&str) -> bool) {
@@ -151,11 +160,11 @@ impl Settings {
 }
 
 impl Setting {
-    fn bind(&mut self, environment: &Environment) {
+    fn bind(&mut self, environment: &Environment, secrets: &Secrets) {
         self.environment = environment.clone();
         match &mut self.value {
-            Value::List(items) => items.iter_mut().for_each(|item| item.bind(environment)),
-            Value::Table(table) => table.bind(environment),
+            Value::List(items) => items.iter_mut().for_each(|item| item.bind(environment, secrets)),
+            Value::Table(table) => table.bind(environment, secrets),
             _ => {}
         }
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Snapshot;
 use crate::connector::{Input, Intake, Listing, Piece, Source};
 use crate::error::{Error, Result};
+use crate::secrets::Secrets;
 use crate::store::Store;
 use crate::time::{Span, Zone};
 use crate::values::{Column, Type, schema_of};
@@ -27,12 +28,18 @@ pub(crate) struct BadRow {
 
 impl BadRow {
     /// The fault's place is as `Locate` gives it, perhaps with a column.
-    pub fn new(fault: &Error, text: Option<String>) -> Self {
+    pub fn new(fault: &Error, text: Option<String>, secrets: &Secrets) -> Self {
         let place = fault.place().unwrap_or_default();
         let (place, column) = place.rsplit_once(", column ").map_or((place, None), |(row, name)| (row, Some(name)));
         let (file, line) = place.rsplit_once(", line ").or(place.rsplit_once(", row ")).unwrap_or((place, ""));
-        let reason = column.map_or(fault.message().into(), |name| format!("column {name}: {}", fault.message()));
-        Self { file: file.into(), line: line.split(',').next().and_then(|line| line.parse().ok()), text, reason }
+        let reason: String =
+            column.map_or(fault.message().into(), |name| format!("column {name}: {}", fault.message()));
+        Self {
+            file: secrets.hide_in_data(file),
+            line: line.split(',').next().and_then(|line| line.parse().ok()),
+            text: text.map(|text| secrets.hide_in_data(&text)),
+            reason: secrets.hide_in(&reason),
+        }
     }
 
     fn columns() -> Vec<Column> {

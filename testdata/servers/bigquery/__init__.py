@@ -26,9 +26,12 @@ def bigquery() -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory() as folder, Server() as server:
         account = Path(folder, "account.json")
         account.write_text(json.dumps(server.account.file))
+        user = Path(folder, "user.json")
+        user.write_text(json.dumps(server.account.user_file, indent=2))
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         is_foreign = re.compile(r"(GOOGLE|GCLOUD|CLOUDSDK|BIGQUERY)_|.*_PROXY$", re.IGNORECASE).match
         ours = {"BIGQUERY_ENDPOINT": server.url, "GOOGLE_APPLICATION_CREDENTIALS": str(account)}
+        ours["BIGQUERY_USER_LOGIN"] = str(user)
         try:
             yield {name: value for name, value in os.environ.items() if not is_foreign(name)} | ours
         finally:

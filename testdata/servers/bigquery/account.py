@@ -1,4 +1,4 @@
-"""A throwaway service account, and the exchange of its signed claims for bearer tokens."""
+"""A throwaway service account and a user's login, and the exchange of either for bearer tokens."""
 
 import base64
 import hashlib
@@ -14,6 +14,7 @@ PROJECT = "shop"
 SCOPES = {f"https://www.googleapis.com/auth/{name}" for name in ("bigquery", "cloud-platform")}
 AUDIENCE = "https://oauth2.googleapis.com/token"  # Google's own libraries name this whatever `token_uri` says.
 LIFETIME = 3600
+QUOTA_PROJECT = "billing"
 
 
 def decode(part: str) -> bytes:
@@ -34,9 +35,29 @@ class Account:
             "client_email": "test@example.invalid",
             "token_uri": token_uri,
         }
+        self.user_tokens: set[str] = set()
+        self.user_file = {
+            "client_id": "test.invalid",
+            "client_secret": "secret-for-tests",
+            "quota_project_id": QUOTA_PROJECT,
+            "refresh_token": "refresh-for-tests",
+            "token_uri": token_uri,
+            "type": "authorized_user",
+        }
 
     def grant(self, body: bytes) -> Json:
         form = dict(parse_qsl(body.decode()))
+        token = secrets.token_urlsafe()
+        if form["grant_type"] == "refresh_token":
+            for name in ("client_id", "client_secret", "refresh_token"):
+                require(form[name] == self.user_file[name], f"Bad {form[name]}")
+            self.user_tokens.add(f"Bearer {token}")
+        else:
+            self.check_claims(form)
+        self.expiries[f"Bearer {token}"] = time.time() + LIFETIME
+        return {"access_token": token, "expires_in": LIFETIME - 1, "token_type": "Bearer"}
+
+    def check_claims(self, form: dict[str, str]) -> None:
         require(form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer", "Expected the JWT grant")
         head, payload, signature = form["assertion"].split(".")
         # The digest is the tail of a PKCS #1 signature, once opened with the public exponent.
@@ -48,9 +69,8 @@ class Account:
         require(claims["aud"] in (self.file["token_uri"], AUDIENCE), "Wrong audience")
         require(claims["iat"] - 60 <= now < claims["exp"] <= claims["iat"] + LIFETIME, "Check iat and exp")
         require(SCOPES.intersection(claims["scope"].split()), "No scope covers BigQuery")
-        token = secrets.token_urlsafe()
-        self.expiries[f"Bearer {token}"] = now + LIFETIME
-        return {"access_token": token, "expires_in": LIFETIME - 1, "token_type": "Bearer"}
 
-    def check(self, header: str) -> None:
+    def check(self, header: str, quota_project: str | None) -> None:
         require(self.expiries.get(header, 0) > time.time(), "Missing or invalid credentials", "authError")
+        expected = QUOTA_PROJECT if header in self.user_tokens else None
+        require(quota_project == expected, "The quota project is missing or wrong")

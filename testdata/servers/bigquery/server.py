@@ -67,7 +67,7 @@ class Server(ThreadingHTTPServer):
             require(len(query := dict(pairs)) == len(pairs), "Repeated query parameter")
             resumes = (verb, path) == ("PUT", UPLOADS)
             if not resumes or "authorization" in headers:  # An upload's address is its own credential.
-                self.account.check(headers.get("authorization", ""))
+                self.account.check(headers.get("authorization", ""), headers.get("x-goog-user-project"))
             if self.jobs.strikes(self.jobs.faults.rate_limit):
                 raise ApiError(*self.jobs.faults.random.choice(REFUSALS))
             answer = self.resume(query, headers, body) if resumes else self.call(verb, path, query, headers, body)

@@ -157,7 +157,7 @@ impl Intake for Typing<'_, '_> {
         // The text would hold the columns that are never to be stored.
         let text =
             self.source.exclude.is_empty().then(|| written[..written.floor_char_boundary(MAX_BAD_ROW_BYTES)].into());
-        self.typed.bad_rows.push(BadRow::new(&error, text));
+        self.typed.bad_rows.push(BadRow::new(&error, text, &self.source.secrets));
         Ok(())
     }
 
