@@ -1,8 +1,10 @@
 //! Where a warehouse's bytes live. Paths are relative to the warehouse, with `/` between folders.
 
+mod aws;
 mod blob;
 mod cloud;
 mod disk;
+mod listings;
 mod objects;
 
 use std::path::{Path, PathBuf};

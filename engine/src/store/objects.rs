@@ -16,7 +16,7 @@ use parking_lot::{Condvar, Mutex};
 use url::Url;
 
 use super::{Blob, Store, StoredFile, cloud, io_runtime, wait_for_io};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const UPLOADS_AT_ONCE: usize = 128;
 const UPLOAD_BYTES_AT_ONCE: usize = 128 << 20;
@@ -84,7 +84,12 @@ impl Objects {
         let path = Path::parse(format!("{}/{path}", self.prefix).trim_matches('/'));
         async move {
             let path = path.map_err(|error| Error::io(&action, error))?;
-            call(store, path).await.map_err(|error| Error::io(action, error))
+            call(store, path).await.map_err(|error| {
+                match std::error::Error::source(&error).and_then(|own| own.downcast_ref::<Error>()) {
+                    Some(of_login) => of_login.clone().with_kind(ErrorKind::Io).about(action),
+                    None => Error::io(action, error),
+                }
+            })
         }
     }
 
