@@ -8,7 +8,7 @@
 
 mod bigquery;
 mod command;
-mod database;
+pub mod database;
 pub mod files;
 pub mod formats;
 mod http;

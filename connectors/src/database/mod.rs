@@ -9,6 +9,7 @@ mod ids;
 mod mysql;
 mod postgres;
 mod print;
+mod propose;
 mod reconcile;
 mod rows;
 mod source;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use address::Address;
 use export::Target;
 pub(crate) use export::{EXPORT_KEYS, export};
+pub use propose::{Proposal, propose};
 use serde_json::Value;
 pub(crate) use source::{SOURCE_KEYS, source};
 use spanwise_engine::destination::{Batches, Outline};
@@ -35,16 +37,24 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    fn schemes(self) -> &'static [&'static str] {
+        match self {
+            Self::MySql => &["mysql", "mariadb"],
+            Self::Postgres => &["postgres", "postgresql"],
+        }
+    }
+
     fn server(self, url: &Setting, dir: &std::path::Path) -> Result<Arc<dyn Server>> {
+        url.parse(|url| self.at(url, dir))
+    }
+
+    fn at(self, url: &str, dir: &std::path::Path) -> Result<Arc<dyn Server>> {
         // Two providers are linked in, so rustls cannot choose one by itself.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        url.parse(|url| {
-            Ok::<Arc<dyn Server>, _>(match self {
-                Self::MySql => Arc::new(mysql::MySql::new(Address::parse(url, &["mysql", "mariadb"], dir)?)?),
-                Self::Postgres => {
-                    Arc::new(postgres::Postgres::new(Address::parse(url, &["postgres", "postgresql"], dir)?)?)
-                }
-            })
+        let address = Address::parse(url, self.schemes(), dir)?;
+        Ok(match self {
+            Self::MySql => Arc::new(mysql::MySql::new(address)?),
+            Self::Postgres => Arc::new(postgres::Postgres::new(address)?),
         })
     }
 }
