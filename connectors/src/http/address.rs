@@ -20,10 +20,7 @@ pub(super) fn add_secrets(url: &str, secrets: &Secrets) {
 }
 
 /// A URL as the project writes it, without its login, and with only the templates and `${NAME}`s of its query's values.
-pub(super) fn shown(written: &str) -> String {
-    // The ending says how a reply is compressed.
-    let ending = [".gz", ".zst"].into_iter().find(|ending| written.to_lowercase().ends_with(ending));
-    let (url, ending) = written.split_at(written.len() - ending.map_or(0, str::len));
+pub(super) fn shown(url: &str) -> String {
     let outline = with_gaps(url);
     let mut shown = url.to_owned();
     for value in values(&outline).into_iter().rev() {
@@ -36,7 +33,7 @@ pub(super) fn shown(written: &str) -> String {
         }
     }
     shown.replace_range(login(&outline).unwrap_or_default(), "");
-    shown + ending
+    shown
 }
 
 fn decoded(text: &str) -> String {
