@@ -108,9 +108,9 @@ pub(super) fn read(chunks: &mut Chunks, dialect: &Dialect) -> Result<Option<Head
         }
     }
     let length = header.lines.checked_sub(1).map_or(0, |last| sample.ends[last]);
-    chunks.text(length)?;
+    let line = chunks.text(length)?.lines().next_back().unwrap_or_default();
+    let marks = sample.marks.for_rows(line.as_bytes(), header.names.len(), dialect);
     chunks.consume(length);
-    let marks = sample.marks.for_rows(header.names.len(), dialect);
     Ok(Some(Header { marks, names: header.names, length: skipped + length as u64, warnings: header.warnings }))
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Marks {
     quote: Option<u8>,
     escape: Option<u8>,
     comment: Option<u8>,
+    /// Whether spaces after a delimiter are layout, as in `a, b`.
+    skips_spaces: bool,
     /// Where quotes may be plain text: how many delimiters a row has.
     delimiters_in_row: Option<usize>,
 }
@@ -27,13 +29,16 @@ pub(crate) struct Marks {
 impl Marks {
     pub(super) fn new(delimiter: u8, dialect: &Dialect) -> Self {
         let (quote, escape, comment) = (dialect.quote.byte(), dialect.escape, dialect.comment);
-        Self { delimiter, quote, escape, comment, delimiters_in_row: None }
+        Self { delimiter, quote, escape, comment, skips_spaces: false, delimiters_in_row: None }
     }
 
-    /// Tab-separated files are as often written without quoting as with it.
-    pub(super) fn for_rows(self, width: usize, dialect: &Dialect) -> Self {
+    /// For the rows below this header line, which is empty if there is none.
+    pub(super) fn for_rows(self, header: &[u8], width: usize, dialect: &Dialect) -> Self {
+        let mut delimiters = memchr::memchr_iter(self.delimiter, header).take(width.saturating_sub(1)).peekable();
+        let skips_spaces = delimiters.peek().is_some() && delimiters.all(|at| header.get(at + 1) == Some(&b' '));
+        // Tab-separated files are as often written without quoting as with it.
         let is_in_doubt = self.delimiter == b'\t' && dialect.quote == Quote::Assumed && width > 1;
-        Self { delimiters_in_row: is_in_doubt.then(|| width - 1), ..self }
+        Self { skips_spaces, delimiters_in_row: is_in_doubt.then(|| width - 1), ..self }
     }
 
     /// Whether the inside of a quoted field would be whole rows if its quotes were text.
@@ -185,6 +190,7 @@ impl<'a> Scanner<'a> {
         if let Some(quote) = self.marks.quote.filter(|quote| self.data.get(opening) == Some(quote)) {
             return self.quoted(opening, quote, unescaped);
         }
+        let start = if self.marks.skips_spaces { opening } else { start };
         let (cell, mut end) = self.plain(start);
         let Some(escape) = self.marks.escape.filter(|escape| self.data[start..end].contains(escape)) else {
             return Ok(Some((cell, end)));

@@ -33,6 +33,7 @@ pub(super) fn read(
 ) -> Result<ControlFlow<()>> {
     let pointer = &dialect.records;
     chunks.fill()?;
+    chunks.skip_lines(dialect.skip.unwrap_or(0))?;
     let (mut expect, after_array) = match format {
         _ if !pointer.is_empty() => (Expect::Array, Expect::Rest),
         Format::Json => (Expect::Array, Expect::End),
@@ -65,6 +66,10 @@ pub(super) fn read(
                 (b' ' | b'\n' | b'\r' | b'\t', _) => Ok((expect, at + 1)),
                 (b'[', Expect::Array | Expect::Anything) => Ok((Expect::FirstItem, at + 1)),
                 (b']', Expect::FirstItem | Expect::CommaOrClose) => Ok((after_array, at + 1)),
+                _ if Some(*byte) == dialect.comment => {
+                    let Some(length) = line_end(&data[at..], chunks.is_last) else { break };
+                    Ok((expect, at + length))
+                }
                 _ => Err(unexpected(&data[at..], expect)),
             };
             match next {
@@ -119,8 +124,11 @@ fn excerpt(data: &[u8]) -> String {
 fn unexpected(data: &[u8], expect: Expect) -> Error {
     if expect == Expect::Anything {
         let line = excerpt(&data[..line_end(data, true).unwrap_or(0)]);
-        return Error::data("expected a JSON object")
-            .hint(format!("the line has {line}; fix the input, or set `format`"));
+        let error = Error::data("expected a JSON object");
+        if let [mark @ (b'#' | b'/'), ..] = data {
+            return error.hint(format!("if the line is a comment, set comment = \"{}\"", char::from(*mark)));
+        }
+        return error.hint(format!("the line has {line}; fix the input, or set `format`"));
     }
     let wanted = match expect {
         Expect::Array => "a JSON array of objects",

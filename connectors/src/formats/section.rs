@@ -72,7 +72,7 @@ impl Dialect {
                 let ranges = cut(blob, start + header.length, count, after_line)?;
                 Some(ranges.into_iter().map(|range| Section::Csv(range, header.clone())).collect())
             }
-            Format::JsonLines => {
+            Format::JsonLines if self.skip.is_none() && self.comment.is_none() => {
                 // Records start as the first one does, which nested objects seldom do.
                 let first = memchr::memchr(b'{', &head)?;
                 let opening = &head[first..first + memchr::memchr(b':', &head[first..])?];

@@ -116,7 +116,7 @@ pub(crate) fn cast_exactly(array: &ArrayRef, ty: &Type, spelling: &Spelling) -> 
         _ if (is_float(&from) || is_float(ty) || from == Type::Text || *ty == Type::Text || ty.is_time())
             && !array.data_type().is_nested() =>
         {
-            let plain = Spelling::plain(spelling.zone.clone());
+            let plain = Spelling { decimal_comma: None, ..spelling.clone() };
             reread(&printed(array)?, ty, if from == Type::Text { spelling } else { &plain })
         }
         _ => round_trip(array, &target, misfit),

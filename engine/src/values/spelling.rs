@@ -14,6 +14,8 @@ use crate::time::Zone;
 const NULL_MARKERS: [&str; 9] = ["NA", "N/A", "#N/A", "<NA>", "NULL", "(NULL)", "\\N", "None", "NaT"];
 /// As Python, R and JavaScript print them.
 const NOT_FINITE: [&str; 8] = ["NaN", "nan", "inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity"];
+/// Enough to tell what a column seems to hold.
+const SAMPLED_VALUES: usize = 16;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Spelling {
@@ -99,6 +101,34 @@ impl Spelling {
                 "set decimal_comma = true for a decimal point or false for thousands, or declare the column as \"text\"";
             Err(Misfit { row, error: error.hint(hint) })
         })
+    }
+
+    /// For a column that is text although it seems to hold numbers or times: the first value that made it so.
+    pub fn stray_text(&self, cells: Cells) -> Option<(usize, Type)> {
+        let has_value = |row: &usize| !cells.cells[*row].is_null() && !self.marks_null(cells.get(*row));
+        let rows = || (0..cells.cells.len()).filter(has_value);
+        let mostly = |seems: &dyn Fn(usize) -> bool| {
+            let sample = || rows().take(SAMPLED_VALUES);
+            2 * sample().filter(|row| cells.get(*row).contains(char::is_numeric) && seems(*row)).count()
+                > sample().count()
+        };
+        let is_amount = |row: usize| {
+            let mut marks = cells.get(row).chars().filter(|c| !c.is_numeric());
+            !cells.cells[row].is_string() && marks.all(|c| c.is_whitespace() || ".,'$€£¥%".contains(c))
+        };
+        let is_time = |row: usize| looks_like_time(cells.get(row));
+        let seeming = if mostly(&is_time) { Type::Timestamp } else { mostly(&is_amount).then_some(Type::Double)? };
+        let mut times = self.times();
+        let is_text = |row: &usize| {
+            self.classify(cells.get(*row), cells.cells[*row].is_string(), false, &mut times).ty == Type::Text
+        };
+        // Codes such as `007` and `10.0.0.1` are text on purpose.
+        let is_code = |row: &usize| cells.get(*row).bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        rows()
+            .filter(|row| !cells.get(*row).trim().is_empty())
+            .find(is_text)
+            .filter(|row| seeming.is_time() || !is_code(row))
+            .map(|row| (row, seeming))
     }
 
     /// The evidence of one value that is not blank. In a column of times, every spelling counts.

@@ -199,15 +199,20 @@ impl Typing<'_, '_> {
         let mut parts = vec![Range { start: 0, end: rows }];
         while let Some(part) = parts.pop() {
             // The other values of a row that is set aside must not widen their columns.
-            let before = (self.source.bad_rows > 0).then(|| (self.typed.shape.clone(), self.typed.widened.len()));
-            let (row, error, (shape, widened)) = match (self.take_part(&columns, part.clone(), locate), before) {
-                (Ok(ControlFlow::Continue(())), _) => continue,
-                (Ok(flow), _) => return Ok(flow),
-                (Err(Fault::Row(row, error)), Some(before)) if !part.is_empty() => (part.start + row, error, before),
-                (Err(Fault::Row(_, error) | Fault::Input(error)), _) => return Err(error),
-            };
+            let before = (self.source.bad_rows > 0)
+                .then(|| (self.typed.shape.clone(), self.typed.widened.len(), self.typed.warnings.len()));
+            let (row, error, (shape, widened, warnings)) =
+                match (self.take_part(&columns, part.clone(), locate), before) {
+                    (Ok(ControlFlow::Continue(())), _) => continue,
+                    (Ok(flow), _) => return Ok(flow),
+                    (Err(Fault::Row(row, error)), Some(before)) if !part.is_empty() => {
+                        (part.start + row, error, before)
+                    }
+                    (Err(Fault::Row(_, error) | Fault::Input(error)), _) => return Err(error),
+                };
             self.typed.shape = shape;
             self.typed.widened.truncate(widened);
+            self.typed.warnings.truncate(warnings);
             if part.len() == 1 {
                 self.set_aside(error, &written(row))?;
                 continue;

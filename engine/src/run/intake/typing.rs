@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, new_null_array};
 
 use super::{Fault, Typing};
-use crate::connector::Locate;
+use crate::connector::{Intake, Locate};
 use crate::error::{Error, Result, quote};
 use crate::table::{ORIGIN, PARTITION_KEY, STAMP, Shape};
 use crate::time::Zone;
@@ -100,8 +100,21 @@ impl Typing<'_, '_> {
         let is_declared = || self.table.declared_type(&self.typed.shape.columns[at].name).is_some();
         if !was_text && self.typed.shape.evidence[at].ty == Type::Text && !is_declared() {
             spelling.refuse_decimal_commas(cells).map_err(|misfit| self.explain(at, misfit, locate))?;
+            self.warn_of_stray_text(at, cells, spelling, locate);
         }
         Ok(array)
+    }
+
+    fn warn_of_stray_text(&mut self, at: usize, cells: Cells, spelling: &Spelling, locate: Locate) {
+        let Some((row, seeming)) = spelling.stray_text(cells) else { return };
+        let name = &self.typed.shape.columns[at].name;
+        let (kind, mend) = match seeming {
+            Type::Timestamp => ("times", declaration(name, &seeming)),
+            _ => ("numbers", "fix the input".into()),
+        };
+        let hint = format!("it has {}; {mend}, or {}", quote(cells.get(row)), declaration(name, &Type::Text));
+        let doubt = Error::data(format!("column {name} seems to hold {kind}, but is text")).at(locate(row)).hint(hint);
+        self.warn(doubt.to_string());
     }
 
     fn convert(&mut self, at: usize, cells: Cells, spelling: &Spelling, locate: Locate) -> Result<ArrayRef, Misfit> {
