@@ -62,7 +62,11 @@ pub(super) fn confine(
         .filter(|nulls| nulls.null_count() > 0)
         .and_then(|nulls| nulls.iter().position(|valid| !valid))
     {
-        return Err(fault(row, Error::data("a row has no time").hint("every row needs one, to be placed in a span")));
+        let hint = match table.source().filter(|source| source.connector.mirror().is_none()) {
+            Some(_) => "every row needs one, to be placed in a span; to set such rows aside, set bad_rows = 10",
+            None => "every row needs one, to be placed in a span",
+        };
+        return Err(fault(row, Error::data("a row has no time").hint(hint)));
     }
     let instants = instants(&arrays[time], table.calendar()).map_err(|error| fault(0, error))?;
     if span.contains_all(&instants) {

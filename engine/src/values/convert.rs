@@ -12,7 +12,7 @@ use arrow::datatypes::{
 };
 
 use super::date_format::readings;
-use super::datetime::{Moment, Unreadable};
+use super::datetime::{CUT_NANOSECONDS, Moment, Unreadable};
 use super::evidence::EXACT_IN_DOUBLE;
 use super::number::{Number, eight_digits, plain_decimal, plain_integer, short_decimal, ungroup};
 use super::{Cell, Cells, Evidence, Spelling, Type, nested};
@@ -159,11 +159,18 @@ impl Reader<'_> {
             Unreadable::Ambiguous => Error::data(format!("the date {value} is ambiguous")).hint(readings(text)),
             Unreadable::TooFine => {
                 Error::data(format!("{value} is finer than the microseconds that a timestamp holds"))
-                    .hint("to drop the further digits, set nanoseconds = \"cut\"")
+                    .hint(CUT_NANOSECONDS)
             }
             Unreadable::Skipped => {
                 Error::data(format!("{value} does not exist in {}: clocks skipped it", self.spelling.zone.name()))
                     .hint("set input_timezone to the zone that the input is written in")
+            }
+            _ if ty.is_time()
+                && is_number(text)
+                && text.trim().split('.').next().is_some_and(|days| days.len() == 5) =>
+            {
+                Error::data(format!("{value} is not a {ty}"))
+                    .hint("if it is a spreadsheet's count of days, format that column as dates there")
             }
             _ if ty.is_time() && !self.spelling.date_formats.is_empty() => {
                 Error::data(format!("{value} is not a {ty}"))

@@ -25,6 +25,8 @@ pub(super) enum Unreadable {
     Skipped,
 }
 
+pub(super) const CUT_NANOSECONDS: &str = "to drop the further digits, set nanoseconds = \"cut\"";
+
 /// Reads an ISO 8601 date or time; one that names no zone is in `zone`.
 pub fn parse_instant(text: &str, zone: &Zone) -> Option<i64> {
     match Spelling::plain(zone.clone()).times().iso(text.trim().as_bytes()).ok()? {
@@ -269,6 +271,7 @@ fn spelled(text: &str, cuts_nanoseconds: bool) -> Result<Moment, Unreadable> {
     }
     let number = |part: &str| part.parse::<u64>().ok().filter(|_| part.len() <= 2);
     let named = |part: &str| part.parse::<chrono::Month>().ok().map(|month| u64::from(month.number_from_month()));
+    let mut may_be_swapped = false;
     let (year, month, day) = match (parts[0], parts[1], parts[2]) {
         (year, month, day) if year.len() == 4 && named(year).is_none() => {
             (year, named(month).or(number(month)), number(day))
@@ -277,15 +280,17 @@ fn spelled(text: &str, cuts_nanoseconds: bool) -> Result<Moment, Unreadable> {
         (month, day, year) if named(month).is_some() => (year, named(month), number(day)),
         (a, b, year) => match number(a).zip(number(b)).ok_or(Unreadable::NotATime)? {
             (a, b) if a > 12 || a == b => (year, Some(b), Some(a)),
-            (a, b) if b > 12 => (year, Some(a), Some(b)),
-            _ => return Err(Unreadable::Ambiguous),
+            (a, b) => {
+                may_be_swapped = b <= 12;
+                (year, Some(a), Some(b))
+            }
         },
     };
-    if year.len() == 2 {
-        return Err(Unreadable::Ambiguous);
-    }
-    let date = (|| midnight(year.parse().ok().filter(|_| year.len() == 4)?, month?, day?))();
-    with_time(date.ok_or(Unreadable::NotATime)?, &time, cuts_nanoseconds)
+    let century = if year.len() == 2 { 2000 } else { 0 };
+    let date =
+        (|| midnight(century + year.parse::<u64>().ok().filter(|_| [2, 4].contains(&year.len()))?, month?, day?))();
+    let moment = with_time(date.ok_or(Unreadable::NotATime)?, &time, cuts_nanoseconds)?;
+    if may_be_swapped || century > 0 { Err(Unreadable::Ambiguous) } else { Ok(moment) }
 }
 
 /// Adds a time such as ` 14:05`, `T14:05:00Z` or `, 2:05 PM` to a date.

@@ -1,8 +1,6 @@
 //! Orders texts by the numbers or times that they spell, for a cursor that is stored as text.
 
 use super::Spelling;
-use super::date_format::readings;
-use super::datetime::Unreadable;
 use super::number::Number;
 
 /// Numbers are compared to this many places.
@@ -30,11 +28,6 @@ impl Spelling {
                 Some(i128::from(micros) * 1000 + nanoseconds(text))
             })
         })
-    }
-
-    /// If `text` is a date that can be read in two ways: a hint that says how to choose.
-    pub fn ambiguity(&self, text: &str) -> Option<String> {
-        (self.times().any(text) == Err(Unreadable::Ambiguous)).then(|| readings(text))
     }
 }
 

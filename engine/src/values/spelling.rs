@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::date_format::DateFormat;
-use super::datetime::{Moment, TimeReader, looks_like_time};
+use super::date_format::{DateFormat, readings};
+use super::datetime::{CUT_NANOSECONDS, Moment, TimeReader, Unreadable, looks_like_time};
 use super::number::{Number, ungroup};
 use super::{Cells, Evidence, Misfit, Type};
 use crate::error::{Error, quote};
@@ -101,6 +101,15 @@ impl Spelling {
                 "set decimal_comma = true for a decimal point or false for thousands, or declare the column as \"text\"";
             Err(Misfit { row, error: error.hint(hint) })
         })
+    }
+
+    /// If `text` is a time that some setting would let be read: a hint that names it.
+    pub fn missing_setting(&self, text: &str) -> Option<String> {
+        match self.times().any(text) {
+            Err(Unreadable::Ambiguous) => Some(readings(text)),
+            Err(Unreadable::TooFine) => Some(CUT_NANOSECONDS.into()),
+            _ => None,
+        }
     }
 
     /// For a column that is text although it seems to hold numbers or times: the first value that made it so.

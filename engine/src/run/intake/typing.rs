@@ -109,10 +109,13 @@ impl Typing<'_, '_> {
         let Some((row, seeming)) = spelling.stray_text(cells) else { return };
         let name = &self.typed.shape.columns[at].name;
         let (kind, mend) = match seeming {
-            Type::Timestamp => ("times", declaration(name, &seeming)),
+            Type::Timestamp => {
+                ("times", spelling.missing_setting(cells.get(row)).unwrap_or(declaration(name, &seeming)))
+            }
             _ => ("numbers", "fix the input".into()),
         };
-        let hint = format!("it has {}; {mend}, or {}", quote(cells.get(row)), declaration(name, &Type::Text));
+        let hint =
+            format!("it has {}; {mend}; to keep it as text, {}", quote(cells.get(row)), declaration(name, &Type::Text));
         let doubt = Error::data(format!("column {name} seems to hold {kind}, but is text")).at(locate(row)).hint(hint);
         self.warn(doubt.to_string());
     }

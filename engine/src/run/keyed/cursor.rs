@@ -75,7 +75,7 @@ impl<'a> TextOrder<'a> {
             quote(texts[0]),
             quote(other)
         ));
-        Err(match texts.iter().find_map(|text| self.spelling.ambiguity(text)) {
+        Err(match texts.iter().find_map(|text| self.spelling.missing_setting(text)) {
             Some(hint) => error.hint(hint),
             None if other.len() == texts[0].len() => error.hint(format!(
                 "for times, set `date_format`; to go by letters, declare columns = {{ {column:?} = \"text\" }}"
