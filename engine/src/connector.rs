@@ -31,6 +31,26 @@ pub struct Piece {
     pub arrived: Option<i64>,
 }
 
+impl Piece {
+    pub(crate) fn file_name(&self) -> &str {
+        self.id.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// An error with these words has a run list its sources again. They are words, so that they outlast any wrapping.
+pub const CHANGED_WHILE_READ: &str = "changed while it was read";
+
+impl Error {
+    /// For a piece that is not, or did not stay, the version that was listed.
+    pub fn changed_while_read(name: &str) -> Self {
+        Self::data(format!("{name} {CHANGED_WHILE_READ}")).hint("run again once it has been written")
+    }
+
+    pub fn is_changed_input(&self) -> bool {
+        self.message().contains(CHANGED_WHILE_READ)
+    }
+}
+
 /// What a source can tell without reading any rows.
 pub enum Listing {
     /// Nothing. A span is fetched once, and again only when the project or the user says so.
@@ -91,6 +111,16 @@ pub trait Source: Send + Sync {
     /// Gets hold of one span's input.
     fn fetch(&self, span: Span, pieces: &[Piece]) -> Result<Box<dyn Input>>;
 
+    /// Whether its pieces are files that can be moved, with `identity` as their path. It then has a `checksum`.
+    fn reads_files(&self) -> bool {
+        false
+    }
+
+    /// A hash of a file's bytes.
+    fn checksum(&self, _: &Piece) -> Result<u64> {
+        Err(Error::usage("this type of source has no files"))
+    }
+
     /// How many fetches may wait at once, on threads of their own. Zero if `fetch` never waits.
     fn concurrency(&self) -> usize {
         0
@@ -118,6 +148,11 @@ pub trait Source: Send + Sync {
 /// One span's input. It is read a second time if a type widens after the first rows were written.
 pub trait Input: Send {
     fn read(&self, intake: &mut dyn Intake) -> Result<()>;
+
+    /// Once it or its parts have been read: the source's `checksum` of each piece, or of none.
+    fn checksums(&self) -> Result<Vec<u64>> {
+        Ok(Vec::new())
+    }
 
     /// Up to this many parts that give its rows in order, for idle cores. A cut may be a guess, as long as
     /// a wrong one makes some part fail: the input is then read whole.

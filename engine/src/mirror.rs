@@ -41,6 +41,9 @@ pub trait Replica {
     /// Passes on the ids and the stamps of all rows, a batch at a time and in any order.
     fn stamps(&self, visit: &mut dyn FnMut(&[i64], &[i64])) -> Result<()>;
 
+    /// Its rows and their spans, for a message.
+    fn describe_rows(&self) -> String;
+
     /// How many inputs can be read at once.
     fn cores(&self) -> usize;
 

@@ -31,6 +31,8 @@ class TableReport:
     """The Delta version after the run, once there is one."""
     kept: list[str] = field(default_factory=list)
     """Not computed again after an upgrade, because their rows cannot be reproduced."""
+    outside: int = 0
+    """The rows that were read and left out: those outside `start` and `through`, or dropped by `outside`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +105,7 @@ def read_report(report: Any) -> Report:
             rows=table["rows"],
             version=table["version"],
             kept=table.get("kept", []),
+            outside=table.get("outside", 0),
         )
 
     return Report({name: read(table) for name, table in report["tables"].items()}, report.get("stopped", False))
@@ -147,4 +150,5 @@ def _combine_tables(first: TableReport, then: TableReport) -> TableReport:
         rows=first.rows + then.rows,
         version=then.version,
         kept=sorted({*first.kept, *then.kept} - built),
+        outside=first.outside + then.outside,
     )

@@ -108,7 +108,11 @@ fn print_summary(report: &Report) {
             ("waiting", &table.waiting, ""),
         ];
         let parts = lists.iter().filter(|(_, spans, _)| !spans.is_empty());
-        let parts: Vec<_> = parts.map(|(word, spans, more)| format!("{word} {}{more}", output::spans(spans))).collect();
+        let mut parts: Vec<_> =
+            parts.map(|(word, spans, more)| format!("{word} {}{more}", output::spans(spans))).collect();
+        if table.outside > 0 {
+            parts.push(format!("left out {} outside the range", output::count(table.outside, "row")));
+        }
         output::line(format_args!(
             "{name:width$}  {}",
             if parts.is_empty() {

@@ -31,7 +31,8 @@ fn print_table(name: &str, table: &TableStatus) {
         counts.filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
     let counts = if counts.is_empty() { "no spans".into() } else { counts.join(", ") };
     let stored = if table.bytes > 0 { format!(", {}", output::bytes(table.bytes)) } else { String::new() };
-    output::line(format_args!("{name}: {counts}; {}{stored}", output::count(table.rows, "row")));
+    let failed = if table.error.is_some() { "failed; " } else { "" };
+    output::line(format_args!("{name}: {failed}{counts}; {}{stored}", output::count(table.rows, "row")));
     print_calendar(table);
     let explained = table.spans.iter().filter(|span| matches!(span.state, SpanState::Failed | SpanState::Stale));
     let mut explained: Vec<_> = explained.collect();

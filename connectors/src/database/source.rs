@@ -252,7 +252,10 @@ impl Mirror for Database {
             return Err(Error::data(
                 "its key has changed, so stored rows can no longer be matched with the database's",
             )
-            .hint("`rebuild --all --allow-loss` loads it afresh, without the rows that were deleted there"));
+            .hint(format!(
+                "`rebuild --all --allow-loss` replaces {} with the database's, without those that were deleted there",
+                replica.describe_rows()
+            )));
         }
         let wants_everything =
             replica.wants_everything() || (last.ids, last.columns) != (position.ids, position.columns);

@@ -1,6 +1,7 @@
 //! Files as a source and as an export.
 
 mod delta;
+mod folder;
 mod listing;
 mod pattern;
 mod propose;
@@ -8,6 +9,7 @@ mod sink;
 mod source;
 mod tables;
 mod target;
+mod watch;
 
 use std::sync::Arc;
 

@@ -1,18 +1,19 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use percent_encoding::percent_decode_str;
+use parking_lot::Mutex;
 use rayon::prelude::*;
-use spanwise_engine::connector::{Context, InPlace, Input, Intake, Listing, Piece, Source};
-use spanwise_engine::store::{Blob, Location};
+use spanwise_engine::connector::{Context, InPlace, Input, Listing, Piece, Source};
+use spanwise_engine::store::Location;
 use spanwise_engine::time::{Calendar, DAY, Span};
 use spanwise_engine::{Error, Result, Settings};
 
+use super::folder::{Folder, Listed, ListedFile};
 use super::pattern::{Pattern, fixed_folders};
+use super::watch::Checksum;
 use super::{listing, tables};
-use crate::formats::{Dialect, Format, Section, unknown_format, with_dialect_keys};
+use crate::formats::{Dialect, Section, with_dialect_keys};
 
 pub(crate) const SOURCE_KEYS: &[&str] = with_dialect_keys!["path"];
 
@@ -20,8 +21,6 @@ pub(crate) const SOURCE_KEYS: &[&str] = with_dialect_keys!["path"];
 const FEW_FOLDERS: usize = 64;
 /// Small files in a cloud are fetched ahead of their jobs, this many spans at once.
 const CLOUD_FETCHES: usize = 48;
-/// A smaller file is not worth cutting into sections.
-const DIVISIBLE_BYTES: u64 = 8 << 20;
 const FETCHED_AHEAD_BYTES: u64 = 2 << 20;
 
 struct Files {
@@ -32,14 +31,6 @@ struct Files {
     folder: Arc<Folder>,
 }
 
-/// Where the pieces lie, and how to read them.
-struct Folder {
-    location: Location,
-    shown: String,
-    dialect: Dialect,
-    is_executor: bool,
-}
-
 pub(crate) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn Source>> {
     let path = settings.require("path")?;
     let pattern = Pattern::new(path.template(context.calendar)?).map_err(|error| path.blame(error))?;
@@ -48,6 +39,7 @@ pub(crate) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn S
         shown: pattern.base.clone(),
         dialect: Dialect::from_settings(settings, context)?,
         is_executor: context.is_executor,
+        downloaded: Mutex::default(),
     };
     Ok(Arc::new(Files {
         written: path.written()?.into(),
@@ -123,7 +115,7 @@ impl Source for Files {
     }
 
     fn open(&self, piece: &Piece) -> Result<InPlace> {
-        self.folder.open(piece).map(InPlace::Parquet)
+        self.folder.open(piece, None).map(InPlace::Parquet)
     }
 
     fn is_portable(&self) -> bool {
@@ -137,14 +129,26 @@ impl Source for Files {
     fn fetch(&self, _: Span, pieces: &[Piece]) -> Result<Box<dyn Input>> {
         let ahead =
             self.concurrency() > 0 && pieces.iter().map(|piece| piece.bytes).sum::<u64>() <= FETCHED_AHEAD_BYTES;
-        let files = pieces
-            .iter()
-            .map(|piece| Ok((piece.clone(), ahead.then(|| self.folder.open(piece)).transpose()?, Section::Whole)));
-        Ok(Box::new(Listed { folder: self.folder.clone(), files: files.collect::<Result<_>>()? }))
+        // Without a wildcard, a file has no other name to be moved to.
+        let can_move = self.pattern.has_wildcards() || self.is_loose();
+        let file = |piece: &Piece| {
+            let checksum = can_move.then(|| Arc::new(Checksum::new(piece.bytes)));
+            let blob = ahead.then(|| self.folder.open(piece, checksum.clone())).transpose()?;
+            Ok(ListedFile { piece: piece.clone(), blob, section: Section::Whole, checksum })
+        };
+        Ok(Box::new(Listed { folder: self.folder.clone(), files: pieces.iter().map(file).collect::<Result<_>>()? }))
+    }
+
+    fn reads_files(&self) -> bool {
+        true
+    }
+
+    fn checksum(&self, piece: &Piece) -> Result<u64> {
+        self.folder.checksum(piece)
     }
 
     fn concurrency(&self) -> usize {
-        if matches!(self.folder.location, Location::Cloud(_)) { CLOUD_FETCHES } else { 0 }
+        if self.folder.is_in_cloud() { CLOUD_FETCHES } else { 0 }
     }
 
     fn origin(&self) -> String {
@@ -162,97 +166,5 @@ impl Source for Files {
 
     fn describe(&self, piece: &Piece) -> String {
         self.folder.name(piece)
-    }
-}
-
-impl Folder {
-    fn name(&self, piece: &Piece) -> String {
-        format!("{}{}", self.shown, piece.id)
-    }
-
-    fn open(&self, piece: &Piece) -> Result<Blob> {
-        match &self.location {
-            Location::Cloud(objects) => objects.open_listed(
-                &piece.id,
-                piece.bytes,
-                Some(piece.version.clone()).filter(|version| !version.starts_with('@')),
-            ),
-            Location::Local(root) => {
-                let failed = |error| Error::io(format_args!("cannot read {}", self.name(piece)), error);
-                let file = File::open(root.join(&piece.id)).map_err(failed)?;
-                if self.is_executor && listing::version(&file.metadata().map_err(failed)?) != piece.version {
-                    return Err(Error::data(format!(
-                        "the executor has another {} than the submitter listed",
-                        self.name(piece)
-                    ))
-                    .hint("keep source files in a cloud or on a shared disk; if it just changed, run again"));
-                }
-                Blob::of_file(file).map_err(failed)
-            }
-        }
-    }
-
-    fn format(&self, piece: &Piece) -> Result<Format> {
-        self.dialect
-            .file_format()
-            .or_else(|| Format::of_file(&piece.id))
-            .ok_or_else(|| unknown_format(&self.name(piece)))
-    }
-
-    /// The `name=value` folders of a piece's path, as Hive and Spark write them.
-    fn constants(&self, piece: &Piece) -> Vec<(String, String)> {
-        let decode =
-            |text: &str| percent_decode_str(text).decode_utf8_lossy().replace("__HIVE_DEFAULT_PARTITION__", "");
-        let name = self.name(piece);
-        let folders = name.rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
-        folders
-            .filter_map(|folder| folder.split_once('='))
-            .filter(|(name, _)| !name.is_empty())
-            .map(|(name, value)| (decode(name), decode(value)))
-            .collect()
-    }
-}
-
-struct Listed {
-    folder: Arc<Folder>,
-    /// Each with its bytes, if they were fetched ahead.
-    files: Vec<(Piece, Option<Blob>, Section)>,
-}
-
-impl Input for Listed {
-    fn read(&self, intake: &mut dyn Intake) -> Result<()> {
-        let folder = &*self.folder;
-        for (piece, fetched, section) in &self.files {
-            let (format, blob) = (folder.format(piece)?, fetched.clone().map_or_else(|| folder.open(piece), Ok)?);
-            intake.constants(folder.constants(piece));
-            if folder.dialect.read_section(format, &folder.name(piece), (blob, section), intake)?.is_break() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn divide(&self, count: usize) -> Vec<Box<dyn Input>> {
-        let (folder, total) = (&self.folder, self.files.iter().map(|(piece, ..)| piece.bytes).sum::<u64>());
-        let (mut parts, mut before) = (vec![Vec::new(); count], 0);
-        for (piece, ..) in &self.files {
-            let is_large = piece.bytes >= DIVISIBLE_BYTES.max(total / 4 / count as u64);
-            let blob = is_large.then(|| folder.open(piece).ok()).flatten();
-            let cut = || folder.dialect.sections(folder.format(piece).ok()?, &piece.id, blob.as_ref()?, count);
-            let sections = cut().unwrap_or_else(|| vec![Section::Whole]);
-            // All sections must be of one version, even if the file is replaced. In a cloud, the ETag sees to that.
-            let blob = blob.filter(|_| matches!(folder.location, Location::Local(_)));
-            let bytes = piece.bytes / sections.len() as u64;
-            for section in sections {
-                parts[((before + bytes / 2) * count as u64 / (total + 1)) as usize].push((
-                    piece.clone(),
-                    blob.clone(),
-                    section,
-                ));
-                before += bytes;
-            }
-        }
-        parts.retain(|files| !files.is_empty());
-        parts.into_iter().map(|files| Box::new(Self { folder: folder.clone(), files }) as _).collect()
     }
 }

@@ -168,15 +168,17 @@ impl Graph<'_> {
             inherited = calendar.span_at(bound);
         }
         let node = &mut self.nodes[index];
-        node.inherited = inherited;
+        node.inherited = node.history().hull(inherited);
         let extent = node.extent_by(node.stored.receipts.values().filter(|_| !node.is_relaid()));
         node.lay_out(extent, self.options.now)?;
         // What a build from nothing would not hold is taken out of a model, and emptied at an export.
-        let retires = settled
-            && node.involved
-            && node.unbound.is_none()
-            && self.request.range.is_unbounded()
-            && !self.request.rebuild;
+        let mut retires = settled && node.involved && node.unbound.is_none() && self.request.retires();
+        if let Some(role) = table.model().filter(|_| node.involved)
+            && let Err(error) = node.guard_model(role, self.request, retires)
+        {
+            node.error = Some(error.about(&table.name));
+            retires = false;
+        }
         let extent = node.extent;
         for slot in node.slots.iter_mut().filter(|slot| retires && slot.span.intersect(extent).is_empty()) {
             if table.export().is_some() { slot.due = true } else { slot.receipt = None }

@@ -3,7 +3,7 @@
 
 use crate::connector::Piece;
 use crate::error::{Error, Result};
-use crate::project::Table;
+use crate::project::{SourceRole, Table};
 use crate::table::{Digest, Meaning, Receipt};
 use crate::time::Span;
 
@@ -17,7 +17,10 @@ pub(crate) enum Reason {
     /// The piece at this place in the span's listing is new, or has changed.
     NewPiece(usize),
     ChangedPiece(usize),
+    MovedPiece(usize),
     Vanished,
+    /// An earlier release loaded its files, and read them by other rules.
+    Reading,
     Open,
     Lookback,
     /// The input at this place among the table's has other rows.
@@ -40,44 +43,48 @@ fn by_definition(receipt: &Receipt, fingerprint: u64) -> Option<Reason> {
     }
 }
 
-/// What the project and the user say about rows whose piece is gone.
-#[derive(Clone, Copy)]
-pub(super) struct Loss {
-    /// They are dropped whenever that is noticed.
-    pub expected: bool,
-    /// They may be dropped if the span has to be read again anyway.
-    pub allowed: bool,
-}
-
-/// For a source that lists its pieces.
+/// For a source that lists its pieces. With `allow_loss`, the rows of those that are gone may be dropped.
 pub(super) fn listed(
     receipt: &Receipt,
-    fingerprint: u64,
+    table: &Table,
+    source: &SourceRole,
     pieces: &[Piece],
     forced: bool,
-    loss: Loss,
+    allow_loss: bool,
 ) -> Result<Option<Reason>> {
     let forced = forced.then_some(Reason::Forced);
+    let outdated = || receipt.reading.difference(source).map(|_| Reason::Reading);
     if receipt.pieces == pieces {
-        return Ok(forced.or(by_definition(receipt, fingerprint).filter(|_| !pieces.is_empty())));
+        let own = || by_definition(receipt, table.fingerprint).or_else(outdated);
+        return Ok(forced.or_else(|| own().filter(|_| !pieces.is_empty())));
+    }
+    let rows = || table.layout.describe_rows([(receipt.span, receipt.digest.rows)]);
+    let may_lose = allow_loss || receipt.digest.rows == 0;
+    let is_from_elsewhere =
+        receipt.pieces.is_empty() && receipt.definition != Receipt::UNKNOWN && receipt.fetched != Some(0);
+    if is_from_elsewhere && source.connector.reads_files() && !may_lose && !source.drop_vanished {
+        return Err(Error::data("its stored rows are not from files, and reading the files would lose them")
+            .hint(format!("give the source another name; or with --allow-loss, the files replace {}", rows())));
     }
     let mut before: foldhash::HashMap<&str, &Piece> = receipt.pieces.iter().map(|piece| (&*piece.id, piece)).collect();
     let mut change = None;
     for (at, piece) in pieces.iter().enumerate() {
         change = match before.remove(&*piece.id) {
             None => change.or(Some(Reason::NewPiece(at))),
+            Some(old) if old.version.is_empty() && old != piece => change.or(Some(Reason::MovedPiece(at))),
             Some(old) => change.or((old != piece).then_some(Reason::ChangedPiece(at))),
         };
     }
     match (before.keys().min(), change.or(forced)) {
+        (None, Some(Reason::ChangedPiece(_))) if outdated().is_some() => Ok(outdated()),
         (None, reason) => Ok(reason),
-        (Some(_), reason) if loss.expected => Ok(reason.or(Some(Reason::Vanished))),
+        (Some(_), reason) if source.drop_vanished => Ok(reason.or(Some(Reason::Vanished))),
         // The stored rows are all that is left of the vanished piece, so they stay as they are.
         (Some(_), None) => Ok(None),
-        (Some(_), reason) if loss.allowed || receipt.digest.rows == 0 => Ok(reason),
+        (Some(_), reason) if may_lose => Ok(reason),
         (Some(gone), _) => {
             Err(Error::data(format!("{gone} has vanished, and reading the span again would lose its rows"))
-                .hint("restore it, or take what is there now with --allow-loss"))
+                .hint(format!("restore it; or with --allow-loss, what is there now replaces {}", rows())))
         }
     }
 }

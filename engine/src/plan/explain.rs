@@ -82,10 +82,11 @@ impl Graph<'_> {
         } else if let Some(loose) = node.loose.as_ref().filter(|loose| loose.has_work()) {
             let (files, bytes) =
                 loose.pending().fold((0, 0), |(files, bytes), loaded| (files + 1, bytes + loaded.piece.bytes));
+            let count = if files > 0 { format!(" ({files} in all)") } else { String::new() };
             plan.steps.push(Step {
                 action: Action::Split,
                 spans: Vec::new(),
-                reason: format!("{} ({files} in all)", self.why_split(index)),
+                reason: self.why_split(index) + &count,
                 bytes,
             });
         }
@@ -188,6 +189,12 @@ impl Graph<'_> {
             Reason::Foreign => "another program changed its files".into(),
             Reason::NewPiece(at) => format!("{} is new", piece(at)),
             Reason::ChangedPiece(at) => format!("{} changed", piece(at)),
+            Reason::MovedPiece(at) => format!("{} has been moved", piece(at)),
+            Reason::Reading => {
+                let stored = slot.receipt.as_ref().zip(table.source());
+                let why = stored.and_then(|(receipt, source)| receipt.reading.difference(source));
+                format!("{} {}", piece(0), why.unwrap_or_default())
+            }
             Reason::Split => self.why_split(index),
             Reason::Vanished => "a file has vanished".into(),
             Reason::Open => "it was still open when it was fetched".into(),

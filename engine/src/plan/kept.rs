@@ -83,18 +83,21 @@ impl Graph<'_> {
         }
         let node = &self.nodes[index];
         let slot = &node.slots[at];
-        let lost = if node.is_relaid() {
-            let earlier = node.stored.receipts.range(..slot.span.end).rev().map(|(_, receipt)| receipt);
-            let mut replaced = earlier.take_while(|receipt| receipt.span.end > slot.span.start);
-            replaced.find_map(|receipt| self.lost_input_or_clock(index, receipt))
+        let replaced: Vec<&Receipt> = if node.is_relaid() {
+            let earlier = node.stored.receipts.range(..slot.span.end).rev().map(|(_, receipt)| &**receipt);
+            earlier.take_while(|receipt| receipt.span.end > slot.span.start).collect()
         } else {
-            let lost =
-                |receipt| self.lost_input_or_clock(index, receipt).filter(|_| !self.has_new_input(index, receipt));
-            slot.receipt.as_deref().and_then(lost)
+            let is_lost = |receipt: &&Receipt| {
+                self.lost_input_or_clock(index, receipt).is_some() && !self.has_new_input(index, receipt)
+            };
+            slot.receipt.as_deref().filter(is_lost).into_iter().collect()
         };
-        let Some(input) = lost else { return Ok(()) };
+        let Some(input) = replaced.iter().find_map(|receipt| self.lost_input_or_clock(index, receipt)) else {
+            return Ok(());
+        };
+        let rows = node.stored.describe_rows(replaced.iter().rev().map(|receipt| (receipt.span, receipt.digest.rows)));
         let message = format!("{input} has changed since it was built, so building it again would rewrite its history");
-        let take = format!("take {input} as it is now with --allow-loss");
+        let take = format!("take {input} as it is now with --allow-loss, which replaces {rows}");
         Err(Error::data(message).about(node.table.subject(slot.span)).hint(match reason {
             Reason::Forced | Reason::Missing => take,
             _ => format!("keep its rows with `spanwise accept {}`, or {take}", node.table.name),

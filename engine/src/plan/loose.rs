@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::open::declared;
 use crate::connector::Piece;
 use crate::error::{Error, Result};
 use crate::project::{SourceRole, Table};
-use crate::table::{Loaded, Receipt, Snapshot};
+use crate::run::Owned;
+use crate::table::{Loaded, Reading, Receipt, Snapshot};
 use crate::time::Span;
 
 #[derive(Default)]
@@ -18,7 +20,7 @@ pub(crate) struct Loose {
     /// The owners whose rows are out of date, new ones included.
     pub stale: BTreeSet<u32>,
     /// The first piece that is new or has changed, and which.
-    pub cause: Option<(Piece, &'static str)>,
+    pub cause: Option<(Piece, String)>,
     /// The loaded pieces that are no longer listed.
     vanished: Vec<Loaded>,
     /// Whether some new owners take over stored rows, so that they cannot wait for a later commit.
@@ -28,20 +30,23 @@ pub(crate) struct Loose {
     has_unowned_rows: bool,
     /// Whether they are those of a key that was taken away, and all their pieces are still there.
     can_load_afresh: bool,
-    /// Since the path was edited: the owners of vanished pieces that new ones may be copies of.
+    /// The owners of vanished pieces that new ones may be, although they do not match.
     maybe_moved: BTreeSet<u32>,
+    /// The owners of vanished pieces whose copies have taken their place.
+    originals: BTreeSet<u32>,
 }
 
 impl Loose {
-    /// `extent` is the time whose rows are wanted, and `due` that whose arrivals are.
+    /// `due` is the time whose arrivals are wanted.
     pub fn new(
         table: &Table,
         source: &SourceRole,
         stored: &Snapshot,
         pieces: Vec<Piece>,
-        extent: Span,
         due: Span,
+        originals: BTreeSet<u32>,
     ) -> Self {
+        let extent = declared(table);
         let mut known: HashMap<&str, &Loaded> =
             stored.manifest.pieces.iter().map(|loaded| (&*loaded.name, loaded)).collect();
         let mut next_owner = known.values().map(|loaded| loaded.owner + 1).max().unwrap_or(0);
@@ -50,7 +55,7 @@ impl Loose {
                 && receipt.runs().iter().any(|(owner, _)| *owner == Receipt::UNOWNED)
         };
         let has_unowned_rows = stored.receipts.values().any(is_unowned);
-        let mut loose = Self { drops_vanished: source.drop_vanished, has_unowned_rows, ..Self::default() };
+        let mut loose = Self { drops_vanished: source.drop_vanished, has_unowned_rows, originals, ..Self::default() };
         let first_new = next_owner;
         for piece in pieces {
             let (entry, why) = match known.remove(&*source.connector.identity(&piece)) {
@@ -62,39 +67,68 @@ impl Loose {
                 Some(old) => {
                     let changed = (&old.piece.version, old.piece.bytes) != (&piece.version, piece.bytes);
                     let redefined = old.definition != table.fingerprint || (old.clipped && !old.extent.covers(extent));
-                    let piece = Piece { arrived: old.piece.arrived.or(piece.arrived), ..piece };
-                    let why = changed.then_some("changed").or(redefined.then_some("is read by a changed definition"));
+                    let arrived = old.piece.arrived.filter(|_| source.by_arrival).or(piece.arrived);
+                    let piece = Piece { arrived, ..piece };
+                    let change = if old.piece.version.is_empty() { "has been moved" } else { "changed" };
+                    let why = changed.then_some(change).or(redefined.then_some("is read by a changed definition"));
                     (Loaded { piece, extent: old.extent.hull(extent), ..old.clone() }, why)
                 }
             };
             if let Some(why) = why {
                 loose.stale.insert(entry.owner);
-                loose.cause.get_or_insert_with(|| (entry.piece.clone(), why));
+                loose.cause.get_or_insert_with(|| (entry.piece.clone(), why.into()));
             }
             loose.listed.push(entry);
         }
         loose.vanished = known.into_values().cloned().collect();
         loose.vanished.sort_by_key(|loaded| loaded.owner);
-        loose.can_load_afresh = stored.manifest.keyed.is_some()
-            && loose.vanished.is_empty()
-            && stored.receipts.values().all(|receipt| receipt.is_keyed());
+        loose.can_load_afresh = loose.vanished.is_empty() && is_keyed_by_pieces(stored);
+        if let Some(first) = loose.vanished.iter().find(|gone| loose.originals.contains(&gone.owner)) {
+            loose.cause.get_or_insert_with(|| (first.piece.clone(), "has been moved".into()));
+            loose.stale.extend(&loose.originals);
+            loose.vanished.retain(|gone| !loose.originals.contains(&gone.owner));
+        }
+        loose.find_outdated(source, first_new);
         if source.keying.is_some() {
             loose.part_shared_owners(next_owner);
         }
-        if stored.root.as_ref().is_some_and(|root| root.origin != table.origin()) {
-            // Files that are named by their span hold the same rows under any name.
-            let key = |loaded: &Loaded| {
-                loaded.name.rsplit('/').next().filter(|_| source.connector.is_loose()).map(String::from)
-            };
-            let new: BTreeSet<_> = loose.listed.iter().filter(|loaded| loaded.owner >= first_new).map(key).collect();
-            loose.maybe_moved =
-                loose.vanished.iter().filter(|gone| new.contains(&key(gone))).map(|gone| gone.owner).collect();
-        }
+        let is_path_edited = stored.root.as_ref().is_some_and(|root| root.origin != table.origin());
+        loose.find_maybe_moved(source, first_new, is_path_edited);
         if let Some(first) = loose.vanished.first().filter(|_| source.drop_vanished) {
-            loose.cause.get_or_insert_with(|| (first.piece.clone(), "has vanished"));
+            loose.cause.get_or_insert_with(|| (first.piece.clone(), "has vanished".into()));
             loose.stale.extend(loose.vanished.iter().map(|loaded| loaded.owner));
         }
         loose
+    }
+
+    /// Has the pieces that an earlier release loaded read again, where that loses nothing.
+    fn find_outdated(&mut self, source: &SourceRole, first_new: u32) {
+        let is_outdated = |loaded: &&Loaded| loaded.owner < first_new && loaded.reading != Reading::of(source);
+        let mut cause = None;
+        for loaded in self.listed.iter().filter(is_outdated).filter(|_| !self.has_unowned_rows) {
+            if let Some(why) = loaded.reading.difference(source).filter(|_| !self.has_lost_a_piece(loaded.owner)) {
+                self.stale.insert(loaded.owner);
+                cause.get_or_insert_with(|| (loaded.piece.clone(), why));
+            }
+        }
+        self.cause = cause.or(self.cause.take());
+    }
+
+    fn has_lost_a_piece(&self, owner: u32) -> bool {
+        self.vanished.binary_search_by_key(&owner, |loaded| loaded.owner).is_ok()
+    }
+
+    /// A file may have changed on its way to an edited path, and one without a checksum may now give other rows.
+    fn find_maybe_moved(&mut self, source: &SourceRole, first_new: u32, is_path_edited: bool) {
+        // Files that are named by their span hold the same rows under any name.
+        let name = |loaded: &Loaded| source.connector.is_loose().then(|| loaded.piece.file_name().to_owned());
+        let stamp = |loaded: &Loaded| (name(loaded), loaded.piece.bytes, loaded.piece.arrived);
+        let new = || self.listed.iter().filter(|loaded| loaded.owner >= first_new && !self.vanished.is_empty());
+        let names: BTreeSet<_> = new().filter(|_| is_path_edited).map(name).collect();
+        let stamps: BTreeSet<_> = new().filter(|loaded| loaded.piece.arrived.is_some()).map(stamp).collect();
+        let is_suspect =
+            |gone: &&Loaded| names.contains(&name(gone)) || (gone.content.is_none() && stamps.contains(&stamp(gone)));
+        self.maybe_moved = self.vanished.iter().filter(is_suspect).map(|gone| gone.owner).collect();
     }
 
     /// After a change of calendar, the files of one span share an owner. Rows rank by their file, so
@@ -129,31 +163,26 @@ impl Loose {
         self.listed.iter().filter(|loaded| self.stale.contains(&loaded.owner))
     }
 
-    /// The pieces to read, unless that would lose rows or hold them twice.
-    pub fn to_load(&self, allow_loss: bool) -> Result<Vec<Loaded>> {
-        let refuse = |why: String| {
-            Err(Error::data(why).hint("with --allow-loss, the files that are there now replace those rows"))
+    /// Fails if loading the pieces would lose rows, or hold them twice.
+    pub fn refuse_loss(&self, owned: Owned) -> Result<()> {
+        let is_at_stake = |gone: &&Loaded| {
+            !self.drops_vanished && (self.maybe_moved.contains(&gone.owner) || self.stale.contains(&gone.owner))
         };
-        if self.has_unowned_rows {
-            return if allow_loss || self.can_load_afresh {
-                Ok(self.listed.clone())
-            } else {
-                refuse(
-                    "some stored rows are not known to be from any file, so loading files could hold them twice".into(),
-                )
-            };
-        }
-        match self
-            .vanished
-            .iter()
-            .find(|gone| self.maybe_moved.contains(&gone.owner) || self.stale.contains(&gone.owner))
-        {
-            Some(gone) if !allow_loss && !self.drops_vanished => refuse(format!(
-                "{} has vanished, and its rows cannot be told from those of the files that are there",
-                gone.name
-            )),
-            _ => Ok(self.pending().cloned().collect()),
-        }
+        let mut owners: BTreeSet<_> = self.vanished.iter().filter(is_at_stake).map(|gone| gone.owner).collect();
+        let why = if self.has_unowned_rows && !self.can_load_afresh {
+            owners.insert(Receipt::UNOWNED);
+            "some stored rows are not known to be from any file, so loading files could hold them twice".into()
+        } else if let Some(gone) = self.vanished.iter().find(is_at_stake) {
+            format!("{} has vanished, and its rows cannot be told from those of the files that are there", gone.name)
+        } else {
+            return Ok(());
+        };
+        let rows = owned.describe(&owners)?;
+        Err(Error::data(why).hint(format!("with --allow-loss, the files that are there now replace {rows}")))
+    }
+
+    pub fn to_load(&self) -> Vec<Loaded> {
+        if self.has_unowned_rows { self.listed.clone() } else { self.pending().cloned().collect() }
     }
 
     /// The owners whose rows go although nothing is read in their place.
@@ -164,6 +193,7 @@ impl Loose {
             .map(|loaded| loaded.owner)
             .filter(|owner| self.drops_vanished || (allow_loss && self.maybe_moved.contains(owner)));
         vanished
+            .chain(self.originals.iter().copied())
             .chain(((allow_loss || self.can_load_afresh) && self.has_unowned_rows).then_some(Receipt::UNOWNED))
             .collect()
     }
@@ -173,4 +203,13 @@ impl Loose {
         let skipped: BTreeSet<u32> = wanted.iter().chain(&self.vanished).map(|loaded| loaded.owner).collect();
         self.listed.iter().filter(|loaded| !skipped.contains(&loaded.owner)).cloned().chain(wanted).collect()
     }
+}
+
+/// Whether each stored row of a table that had a key says which of the manifest's pieces it is from.
+fn is_keyed_by_pieces(stored: &Snapshot) -> bool {
+    let Some(keyed) = &stored.manifest.keyed else { return false };
+    let owners: BTreeSet<i64> = stored.manifest.pieces.iter().map(|loaded| loaded.owner.into()).collect();
+    let files = stored.receipts.values().flat_map(|receipt| &receipt.files).chain(&keyed.shadows);
+    let mut origins = files.filter_map(|file| file.holds).flat_map(|holds| <[i64; 2]>::from(holds.origins));
+    stored.receipts.values().all(|receipt| receipt.is_keyed()) && origins.all(|origin| owners.contains(&origin))
 }

@@ -4,17 +4,21 @@
 //! selects the slots that a request wants, and asks `decide` about each. A slot whose inputs are
 //! about to be built stays pending, and is asked about again once they have settled.
 
+mod amend;
 mod bind;
 mod decide;
+mod edits;
 mod explain;
 mod kept;
 mod loose;
+mod moves;
 mod open;
 mod request;
 mod seal;
 mod select;
 mod state;
 mod status;
+mod trace;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -47,6 +51,8 @@ pub(crate) struct Graph<'a> {
 pub(crate) struct Node<'a> {
     pub table: &'a Table,
     pub stored: Snapshot,
+    /// What is really stored, while `stored` has amendments that are not committed.
+    pub unamended: Option<Snapshot>,
     /// Whether the request may touch it.
     pub involved: bool,
     /// A model whose seal shows that it has nothing to do. It has no slots.
@@ -240,6 +246,12 @@ impl Node<'_> {
         let found = within.filter_map(|receipt| receipt.elsewhere).map(|time| self.table.calendar().round_out(time));
         let hull = found.fold(self.inherited, Span::hull);
         Span::new(self.table.start.unwrap_or(hull.start), self.table.end.unwrap_or(hull.end))
+    }
+
+    /// Whether the stored rows were placed by another column than the project's.
+    pub fn has_new_time_column(&self) -> bool {
+        let stored = self.stored.root.as_ref().and_then(|root| root.layout.time.as_ref());
+        !stored.is_some_and(|time| self.table.is_time(time))
     }
 
     /// Whether the stored partitions are cut by another calendar or time column than the project's.

@@ -1,6 +1,6 @@
 //! Reads what is stored and what the sources list, and lays out each table's slots.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
@@ -49,8 +49,7 @@ impl<'a> Graph<'a> {
                 let list = || (involved && !is_narrow).then(|| list(table, source, is_loose, Span::ALL, options.now));
                 let (loaded, listing) = rayon::join(|| node.stored.load(&*project.store), list);
                 loaded?;
-                node.columns = stored_columns(&node, source);
-                node.take_listing(listing, options.now)?;
+                node.take_listing(project, request, listing, options.now)?;
             }
             Ok(node)
         };
@@ -93,10 +92,12 @@ impl<'a> Graph<'a> {
     }
 
     fn list(&mut self, ranges: &[Span]) -> Result<()> {
+        let Self { project, request, .. } = *self;
         let now = self.options.now;
         self.nodes.par_iter_mut().zip(ranges).filter(|(node, _)| node.involved).try_for_each(|(node, range)| {
             let Some(source) = node.table.source() else { return Ok(()) };
-            node.take_listing(Some(list(node.table, source, node.is_loose(source), *range, now)), now)
+            node.undo_amendments();
+            node.take_listing(project, request, Some(list(node.table, source, node.is_loose(source), *range, now)), now)
         })
     }
 }
@@ -141,7 +142,7 @@ fn involved(project: &Project, request: &Request) -> Result<Vec<bool>> {
     Ok(involved)
 }
 
-fn declared(table: &Table) -> Span {
+pub(super) fn declared(table: &Table) -> Span {
     Span::new(table.start.unwrap_or(i64::MIN), table.end.unwrap_or(i64::MAX))
 }
 
@@ -204,6 +205,7 @@ impl<'a> Node<'a> {
         Self {
             table,
             stored,
+            unamended: None,
             involved,
             dormant: false,
             columns,
@@ -221,7 +223,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    fn is_loose(&self, source: &SourceRole) -> bool {
+    pub(super) fn is_loose(&self, source: &SourceRole) -> bool {
         source.stores && (source.connector.is_loose() || self.stored.root.as_ref().is_some_and(|root| root.is_loose))
     }
 
@@ -232,8 +234,16 @@ impl<'a> Node<'a> {
         refuse_too_many(table, due).map(|()| due)
     }
 
-    fn take_listing(&mut self, listing: Option<Result<Listing>>, now: i64) -> Result<()> {
+    fn take_listing(
+        &mut self,
+        project: &Project,
+        request: &Request,
+        listing: Option<Result<Listing>>,
+        now: i64,
+    ) -> Result<()> {
         let table = self.table;
+        let Some(source) = table.source() else { return Ok(()) };
+        let has_listing = listing.is_some();
         let had_pieces = || {
             let same_origin = self.stored.root.as_ref().is_some_and(|root| root.origin == table.origin());
             let has_pieces = self.stored.receipts.values().any(|receipt| !receipt.pieces.is_empty());
@@ -250,15 +260,27 @@ impl<'a> Node<'a> {
             Some(Ok(Listing::Nothing(_))) if had_pieces() => {}
             Some(Ok(Listing::Nothing(error)) | Err(error)) => self.error = Some(error.about(&table.name)),
         }
-        if let Some(source) = table.source().filter(|source| self.involved && self.listed && self.is_loose(source)) {
-            self.loose = Some(Loose::new(
-                table,
-                source,
-                &self.stored,
-                loose,
-                declared(table),
-                due_range(table, declared(table), now),
-            ));
+        let mut originals = BTreeSet::new();
+        if has_listing && self.error.is_none() {
+            match self.reconcile(project, request, source, &pieces, &loose) {
+                Ok(found) => originals = found,
+                Err(error) => {
+                    self.undo_amendments();
+                    self.error = Some(error.about(&table.name));
+                }
+            }
+        }
+        self.columns = stored_columns(self, source);
+        if self.involved && self.listed && self.is_loose(source) {
+            let due = due_range(table, declared(table), now);
+            self.loose = Some(Loose::new(table, source, &self.stored, loose, due, originals));
+        }
+        // No later commit may come to record that the files have been found under the new path.
+        if self.unamended.is_some()
+            && !self.has_pieces_to_split()
+            && let Some(root) = &mut self.stored.root
+        {
+            root.origin = table.origin();
         }
         // A table that was whole says nothing of its time until it has been split.
         let dated =
@@ -276,9 +298,7 @@ impl<'a> Node<'a> {
         let extent = Span::new(table.start.or(first_seen).unwrap_or(i64::MAX), table.end.unwrap_or(i64::MAX));
         self.lay_out(extent, now)?;
         let closed = self.slots.iter().rev().filter(|slot| slot.due && slot.span.end <= now);
-        self.lookback = closed
-            .take(table.source().map_or(0, |source| source.lookback))
-            .fold(Span::EMPTY, |hull, slot| hull.hull(slot.span));
+        self.lookback = closed.take(source.lookback).fold(Span::EMPTY, |hull, slot| hull.hull(slot.span));
         // Stored rows stay part of the history, whatever `start` and `through` have become.
         self.extent = extent.hull(history);
         for slot in &mut self.slots {

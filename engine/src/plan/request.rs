@@ -17,6 +17,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether it takes out the spans that a build from nothing would not have.
+    pub(crate) fn retires(&self) -> bool {
+        self.range.is_unbounded() && !self.rebuild
+    }
+
     /// What the log calls it.
     pub(crate) fn command(&self) -> &'static str {
         if self.rebuild { "rebuild" } else { "run" }

@@ -43,6 +43,13 @@ impl Graph<'_> {
             if ledger.has_split(index) || node.error.is_some() {
                 loose.stale.clear();
             }
+            let is_mirror = node.table.source().is_some_and(|source| source.connector.mirror().is_some());
+            if let Some(loose) = node.loose.as_ref().filter(|loose| loose.has_work())
+                && !(self.request.allow_loss || is_mirror || node.is_relaid())
+            {
+                node.error =
+                    loose.refuse_loss(node.owned(self.project)).err().map(|error| error.about(&node.table.name));
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::decide::{self, Loss, Reason};
+use super::decide::{self, Reason};
 use super::{Graph, Node, Read, Slot, SlotId, State};
 use crate::run::Ledger;
 use crate::table::{Digest, InputRead, Receipt};
@@ -98,10 +98,6 @@ impl Graph<'_> {
     /// `again` is whether this run has yet to build the span.
     pub(super) fn decide_source(&self, (index, slot): SlotId, again: bool) -> State {
         let (node, slot) = (&self.nodes[index], &self.nodes[index].slots[slot]);
-        let loss = Loss {
-            expected: node.table.source().is_some_and(|source| source.drop_vanished),
-            allowed: self.request.allow_loss,
-        };
         let reason = match &slot.receipt {
             None if node.is_relaid() => Ok(Some(Reason::Resplit)),
             None => Ok(Some(Reason::Missing)),
@@ -110,8 +106,8 @@ impl Graph<'_> {
             }
             // A keyed table is loaded before the jobs, and a file that keeps changing must not keep the run there.
             Some(_) if node.table.keying().is_some() && !again => Ok(None),
-            Some(receipt) if node.listed => {
-                decide::listed(receipt, node.table.fingerprint, &slot.pieces, slot.forced && again, loss)
+            Some(receipt) if let Some(source) = node.table.source().filter(|_| node.listed) => {
+                decide::listed(receipt, node.table, source, &slot.pieces, slot.forced && again, self.request.allow_loss)
             }
             // What cannot list its changes and has no spans can only be fetched each time.
             Some(receipt) => Ok(decide::fetched(

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Graph, Reason, Request, State};
+use super::{Graph, Node, Reason, Request, State};
 use crate::error::Result;
 use crate::project::{Project, Role};
 use crate::run::{Ledger, Options, by_name};
@@ -71,6 +71,9 @@ impl Graph<'_> {
     fn status(&self, index: usize) -> Result<TableStatus> {
         let node = &self.nodes[index];
         let mut failures = Failures::read(&*self.project.store, &node.stored.folder)?.0;
+        let live = node.error.clone().map(|error| self.project.hide_secrets(error).to_string());
+        // What the last run failed at has been mended if nothing is left to do.
+        let error = live.or(failures.remove(Failures::TABLE).filter(|_| node.has_work()));
         let shown = node.slots.iter().enumerate().filter(|(_, slot)| slot.wanted || self.request.range.is_unbounded());
         let spans = shown.map(|(at, slot)| {
             let span = node.table.key(slot.span);
@@ -100,7 +103,16 @@ impl Graph<'_> {
             version: node.stored.version(),
             rows: node.rows(),
             bytes: stored().map(|receipt| receipt.bytes()).sum(),
-            error: node.error.clone().map(|error| self.project.hide_secrets(error).to_string()),
+            error,
         })
+    }
+}
+
+impl Node<'_> {
+    fn has_work(&self) -> bool {
+        self.has_pieces_to_split()
+            || self.is_relaid()
+            || self.slots.iter().any(|slot| !matches!(slot.state, State::Idle | State::Fresh))
+            || !self.receipts().all(|receipt| receipt.fits(&self.columns))
     }
 }

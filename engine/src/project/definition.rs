@@ -34,6 +34,21 @@ impl Layout {
         (self.calendar.is_whole() && other.calendar.is_whole()) || (same_time && self.calendar == other.calendar)
     }
 
+    /// So many rows of each span, as a message names them: "3 rows of 2025-02-14, 2025-02-15".
+    pub fn describe_rows(&self, counts: impl IntoIterator<Item = (Span, u64)>) -> String {
+        let (spans, counts): (Vec<Span>, Vec<u64>) = counts.into_iter().unzip();
+        let key = |span: &Span| self.calendar.key(*span);
+        let spans = match &spans[..] {
+            few if few.is_empty() || self.calendar.is_whole() => "the table".into(),
+            [first, _, _, .., last] => format!("{} spans ({} .. {})", spans.len(), key(first), key(last)),
+            few => few.iter().map(key).collect::<Vec<_>>().join(", "),
+        };
+        match counts.iter().sum::<u64>() {
+            1 => format!("1 row of {spans}"),
+            rows => format!("{rows} rows of {spans}"),
+        }
+    }
+
     pub fn time_index(&self, columns: &[Column]) -> Option<usize> {
         find_column(columns, self.time.as_ref()?)
     }

@@ -38,6 +38,7 @@ impl<'a> Pass<'a> {
             let node = &self.graph.nodes[index];
             if node.table.source().is_some()
                 && node.involved
+                && node.error.is_none()
                 && !node.receipts().all(|receipt| receipt.fits(&node.columns))
             {
                 self.reshape(index);
@@ -136,9 +137,13 @@ impl<'a> Pass<'a> {
             (self.graph.options.on_event)(Event::Warning(warning));
         }
         let result = result.and_then(|staged| self.adopt_columns((index, at), staged));
+        let table = self.graph.nodes[index].table;
         let slot = &mut self.graph.nodes[index].slots[at];
         match result {
-            Ok(staged) => (slot.receipt, slot.kept, slot.state) = (Some(staged.receipt), staged.kept, State::Fresh),
+            Ok(staged) => {
+                self.ledger.leave_out(index, || table.key(slot.span), staged.outside);
+                (slot.receipt, slot.kept, slot.state) = (Some(staged.receipt), staged.kept, State::Fresh);
+            }
             Err(error) => {
                 let span = slot.span;
                 slot.state = State::Failed(error.clone());
@@ -265,7 +270,8 @@ impl<'a> Pass<'a> {
         let offered: Vec<i64> = changes.keys().copied().collect();
         // Spans that are fetched one by one own their rows, whatever pieces the table once had.
         let Manifest { pieces, keyed, .. } = &*node.stored.manifest;
-        let is_obsolete = table.keying().is_none() && if pieces.is_empty() { keyed.is_some() } else { !node.listed };
+        let has_no_pieces = !node.listed || table.source().is_none();
+        let is_obsolete = table.keying().is_none() && if pieces.is_empty() { keyed.is_some() } else { has_no_pieces };
         let manifest = is_obsolete.then(Arc::default);
         let origin =
             node.stored.root.as_ref().filter(|_| node.loose.is_some()).map_or(table.origin(), |root| root.origin);

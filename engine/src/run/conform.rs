@@ -69,6 +69,7 @@ impl Pass<'_> {
             }
         }
         let columns = self.graph.narrowest(index, &node.columns, shapes());
+        let columns = self.graph.named_by_first(index, &columns, shapes().map(Arc::as_ref));
         if columns != node.columns {
             self.graph.nodes[index].columns = columns;
             self.reshape(index);
@@ -99,6 +100,7 @@ impl Pass<'_> {
         if let Some(name) = respelled.filter(|name| table.declared_type(name).is_none()) {
             return Box::new(move || Err(cannot_become_text(&name, &subject)));
         }
+        let rows = table.layout.describe_rows([(receipt.span, receipt.digest.rows)]);
         let is_new = |column: &&Column| find_column(&receipt.shape.columns, &column.name).is_none();
         let is_gone = |column: &&Column| find_column(&columns, &column.name).is_none();
         if let Some((_, gone)) = receipt.shape.in_files().find(|(_, column)| is_gone(column))
@@ -107,14 +109,23 @@ impl Pass<'_> {
             && self.graph.lost_input_or_clock(id.0, &receipt).is_some()
         {
             let error = Error::data(format!("span {} would lose column {} for good", table.key(slot.span), gone.name));
-            return Box::new(move || Err(error.hint("select it again, or give it up with --allow-loss")));
+            let is_lost = |old: &Receipt| {
+                find_column(&old.shape.columns, &gone.name).is_some()
+                    && self.graph.lost_input_or_clock(id.0, old).is_some()
+            };
+            let rows = node.stored.describe_spans(is_lost).unwrap_or(rows);
+            return Box::new(move || {
+                Err(error.hint(format!("select it again, or take it out of {rows} with --allow-loss")))
+            });
         }
         // Such a span has no job that could give it the new columns.
         let hint = slot
             .base
             .as_ref()
             .and_then(|base| self.graph.why_irreproducible(id.0, base))
-            .map_or(REBUILD_ALL, |_| KEEP_COLUMN);
+            .map_or(REBUILD_ALL.into(), |_| {
+                format!("give the column its old name and type in the query, or replace {rows} with `rebuild` and --allow-loss")
+            });
         if let (Some(_), Some(new), Some(gone)) =
             (table.model(), columns.iter().find(is_new), receipt.shape.columns.iter().find(is_gone))
         {
@@ -144,7 +155,7 @@ impl Pass<'_> {
                 let batch =
                     if receipt.kept == Some(Kept::Upgraded) { to_doubles(&batch?, &shape.columns)? } else { batch? };
                 writer.write(
-                    &convert(table, &batch, &shape.columns, hint)
+                    &convert(table, &batch, &shape.columns, &hint)
                         .map_err(|error| error.about(format_args!("span {}", table.key(receipt.span))))?,
                     batch.num_rows(),
                 )?;
@@ -215,9 +226,6 @@ impl Graph<'_> {
 }
 
 const REBUILD_ALL: &str = "build every span of the model: run it with no range, and mend what fails";
-
-const KEEP_COLUMN: &str =
-    "give the column its old name and type in the query, or replace the span with `rebuild` and --allow-loss";
 
 /// Gives the nearest double for each decimal or integer whose column is one now, as the query itself would.
 fn to_doubles(batch: &RecordBatch, columns: &[Column]) -> Result<RecordBatch> {

@@ -7,19 +7,20 @@ use std::sync::mpsc::sync_channel;
 use std::time::Instant;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use super::conform::respelling;
 use super::intake::{self, Destination, Scope};
 use super::job::came_back_empty;
 use super::scatter::{Fragments, Scatter, scatter_each};
-use super::{Event, Options};
+use super::{Event, Options, Owned};
 use crate::connector::{Input, Piece};
 use crate::error::{Error, Result, guarded};
-use crate::plan::Graph;
-use crate::project::{SourceRole, Table};
+use crate::plan::{Graph, Node};
+use crate::project::{Project, SourceRole, Table};
 use crate::stop::Stop;
-use crate::table::{Loaded, Manifest, Shape, hidden_columns};
+use crate::table::{Content, Loaded, Manifest, Reading, Shape, Snapshot, hidden_columns};
 use crate::time::{Span, Zone};
 use crate::values::{Column, grow, schema_of};
 
@@ -28,6 +29,10 @@ pub(super) struct Read {
     pub loaded: Loaded,
     pub shape: Shape,
     widened: Vec<Error>,
+    /// Of its files.
+    pub checksums: Vec<u64>,
+    /// How many of its rows were left out for their time.
+    pub outside: u64,
     /// The tag of its rows; those of an abandoned first reading have another.
     pub tag: u32,
 }
@@ -63,6 +68,10 @@ pub(super) struct Gather<'a> {
     source: &'a SourceRole,
     options: &'a Options,
     allow_loss: bool,
+    project: &'a Project,
+    stored: &'a Snapshot,
+    /// Those of the files in the manifest.
+    checksums: HashSet<u64>,
     /// If each piece is the fetch of the span that is its extent: what the spans list, by their start.
     pub by_span: Option<BTreeMap<i64, Vec<Piece>>>,
     /// Inputs that are at hand, by owner.
@@ -73,13 +82,17 @@ pub(super) struct Gather<'a> {
 }
 
 impl<'a> Gather<'a> {
-    pub fn new(graph: &Graph<'a>, table: &'a Table, source: &'a SourceRole) -> Self {
+    pub fn new(graph: &'a Graph, index: usize, source: &'a SourceRole) -> Self {
+        let Node { table, stored, .. } = &graph.nodes[index];
         let (by_span, fetched, deadline, tags) = Default::default();
         Self {
             table,
             source,
             options: graph.options,
             allow_loss: graph.request.allow_loss,
+            project: graph.project,
+            stored,
+            checksums: stored.manifest.pieces.iter().filter_map(|loaded| Some(loaded.content?.checksum)).collect(),
             by_span,
             fetched,
             deadline,
@@ -196,18 +209,36 @@ impl<'a> Gather<'a> {
         rows.restart();
         let typed = intake::read(self.table, scope, input, columns, Some(&mut rows))?;
         if rows.rows == 0 && loaded.rows > 0 && !self.allow_loss && !self.source.drop_vanished {
-            let place = self.by_span.is_none().then(|| self.source.connector.describe(&loaded.piece));
-            return Err(place.into_iter().fold(came_back_empty(loaded.rows), Error::at));
+            return Err(self.came_back_empty(loaded)?);
         }
+        let checksums = input.checksums()?;
         typed.warnings.iter().for_each(|warning| (self.options.on_event)(Event::Warning(warning)));
         let loaded = Loaded {
             rows: rows.rows,
             clipped: typed.outside > 0,
             bad_rows: typed.bad_rows,
             definition: self.table.fingerprint,
+            reading: Reading::of(self.source),
+            content: checksums.first().map(|checksum| Content::new(*checksum, loaded.content, &self.checksums)),
             ..loaded.clone()
         };
-        Ok(Read { loaded, shape: typed.shape, widened: typed.widened, tag: rows.tag })
+        Ok(Read {
+            loaded,
+            shape: typed.shape,
+            widened: typed.widened,
+            checksums,
+            outside: typed.outside,
+            tag: rows.tag,
+        })
+    }
+
+    fn came_back_empty(&self, loaded: &Loaded) -> Result<Error> {
+        if self.by_span.is_some() {
+            return Ok(came_back_empty(loaded.rows, &self.table.layout.describe_rows([(loaded.extent, loaded.rows)])));
+        }
+        let owned = Owned { project: self.project, table: self.table, stored: self.stored };
+        let rows = owned.describe(&[loaded.owner].into())?;
+        Ok(came_back_empty(loaded.rows, &rows).at(self.source.connector.describe(&loaded.piece)))
     }
 }
 

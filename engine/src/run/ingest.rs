@@ -9,7 +9,7 @@ use super::job::{Job, Staged, came_back_empty, on_threads};
 use crate::connector::Input;
 use crate::error::{Error, Result};
 use crate::project::SourceRole;
-use crate::table::{Lake, PartitionWriter, Shape, Written};
+use crate::table::{Content, Lake, PartitionWriter, Reading, Shape, Written};
 use crate::values::{Column, Evidence, grow};
 
 /// A source's writer, which starts once the first rows have shown their types.
@@ -39,16 +39,21 @@ impl<'a> Job<'a> {
             self.fetched.get_mut().take().unwrap_or_else(|| source.connector.fetch(span, &self.terms.pieces))?;
         let divided = self.read_divided(&*input);
         let (typed, writer) = divided.map_or_else(|| self.read(&*input, &self.terms.columns), Ok)?;
+        let checksums = input.checksums()?;
         let written = writer.finish(self.keepable())?;
         let had = self.previous.as_ref().map_or(0, |previous| previous.digest.rows);
         if written.digest.rows == 0 && had > 0 && !self.terms.allow_loss && !source.drop_vanished {
             let piece =
                 self.terms.pieces.first().filter(|_| self.terms.listed).map(|piece| source.connector.describe(piece));
-            return Err(piece.into_iter().fold(came_back_empty(had), Error::at));
+            let rows = self.table.layout.describe_rows([(span, had)]);
+            return Err(piece.into_iter().fold(came_back_empty(had, &rows), Error::at));
         }
         let mut staged = self.stage(typed.shape.into(), written);
-        Arc::make_mut(&mut staged.receipt).bad_rows = typed.bad_rows;
-        Ok(Staged { widened: typed.widened, warnings: typed.warnings, ..staged })
+        let receipt = Arc::make_mut(&mut staged.receipt);
+        receipt.bad_rows = typed.bad_rows;
+        receipt.contents = Content::of_span(&receipt.pieces, &checksums, self.previous.as_deref());
+        receipt.reading = Reading::of(source);
+        Ok(Staged { widened: typed.widened, warnings: typed.warnings, outside: typed.outside, ..staged })
     }
 
     fn read(&self, input: &dyn Input, floor: &[Column]) -> Result<(Typed, PartitionWriter<'a>)> {
@@ -95,6 +100,7 @@ fn joined(parts: &[Typed]) -> Option<Shape> {
     let mut shape = parts[0].shape.clone();
     for part in &parts[1..] {
         shape.evidence.iter_mut().zip(&part.shape.evidence).for_each(|(all, own)| all.join(own));
+        part.shape.headers.iter().enumerate().for_each(|(at, name)| shape.note_header(at, name));
     }
     let holds = |(column, evidence): (&Column, &Evidence)| evidence.above(&column.ty) == column.ty;
     shape.columns.iter().zip(&shape.evidence).all(holds).then_some(shape)

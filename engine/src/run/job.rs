@@ -62,6 +62,8 @@ pub(super) struct Staged {
     /// For each of a source's columns that outgrew its type: the value that did it.
     pub widened: Vec<Error>,
     pub warnings: Vec<String>,
+    /// How many rows of a source were outside the span.
+    pub outside: u64,
 }
 
 impl<'a> Job<'a> {
@@ -140,7 +142,7 @@ impl<'a> Job<'a> {
             open: self.terms.open,
             ..Receipt::empty(self.terms.span, self.terms.run, self.table.fingerprint)
         };
-        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new(), warnings: Vec::new() }
+        Staged { receipt: Arc::new(receipt), kept, widened: Vec::new(), warnings: Vec::new(), outside: 0 }
     }
 
     pub fn keepable(&self) -> Option<&Receipt> {
@@ -187,9 +189,10 @@ pub(super) fn keepable<'r>(
     stored.filter(|receipt| !forced || is_intact(receipt)).map(Arc::as_ref)
 }
 
-pub(super) fn came_back_empty(had: u64) -> Error {
+/// `rows` describes the stored ones.
+pub(super) fn came_back_empty(had: u64, rows: &str) -> Error {
     Error::data(format!("the source came back empty over existing rows ({had})"))
-        .hint("if they are really gone, take that with --allow-loss")
+        .hint(format!("if they are really gone, --allow-loss gives up {rows}"))
 }
 
 /// Deletes a staged receipt's files, unless they are the stored receipt's.

@@ -26,6 +26,26 @@ pub(super) struct Load {
 }
 
 impl Graph<'_> {
+    /// Commits what planning has amended in the sources' records. Returns whether the graph is out of date.
+    pub(super) fn commit_amendments(&mut self, ledger: &mut Ledger) -> Result<bool> {
+        let mut any = false;
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            let Some(base) = node.unamended.take() else { continue };
+            let Some(swap) = Swap::between(self.request.command(), &base, &node.stored) else { continue };
+            // The spans of another calendar have no names in this one.
+            let is_named = base.root.as_ref().is_some_and(|root| root.layout.agrees_with(&node.table.layout));
+            let swapped = swap.commit(&*self.project.store, &mut base.clone());
+            let lost = swapped.map_err(|error| error.about(&node.table.name))?.lost;
+            for (start, old) in base.receipts.iter().filter(|_| is_named) {
+                if !node.stored.receipts.contains_key(start) && !lost.contains(start) {
+                    ledger.commit(index, old.span, Some(old), None, false);
+                }
+            }
+            any = true;
+        }
+        Ok(any)
+    }
+
     /// Returns whether it found a table to load, in which case the graph is out of date.
     pub(super) fn load(&mut self, ledger: &mut Ledger) -> bool {
         let mut any = false;
@@ -62,15 +82,18 @@ impl Graph<'_> {
     fn load_pieces(&mut self, index: usize, source: &SourceRole, ledger: &mut Ledger) -> Result<()> {
         let (node, allow_loss) = (&self.nodes[index], self.request.allow_loss);
         let Some(loose) = &node.loose else { return Ok(()) };
+        if !allow_loss {
+            loose.refuse_loss(node.owned(self.project))?;
+        }
         let gone = loose.gone(allow_loss);
-        let mut gather = Gather::new(self, node.table, source);
+        let mut gather = Gather::new(self, index, source);
         let is_table = source.connector.is_table();
         let first_new = node.stored.manifest.pieces.iter().map(|loaded| loaded.owner + 1).max().unwrap_or(0);
         gather.deadline = (gone.is_empty() && !self.request.rebuild && !loose.parts_owners && !is_table)
             .then(|| (self.round_deadline(ledger), first_new));
-        let mut gathered =
-            gather.run((self, index), loose.to_load(allow_loss)?, |wanted| loose.with_all_that_remain(wanted))?;
+        let mut gathered = gather.run((self, index), loose.to_load(), |wanted| loose.with_all_that_remain(wanted))?;
         node.table.add_declared(&mut gathered.columns);
+        self.name_gathered_columns(index, &mut gathered);
         let began = Instant::now();
         let load = match &source.keying {
             Some(keying) => self.upsert_pieces(index, keying, &mut gathered, &gone, ledger.run)?,
@@ -82,6 +105,7 @@ impl Graph<'_> {
             return Err(error.clone());
         }
         ledger.last_writing = began.elapsed();
+        gathered.sound().for_each(|read| ledger.leave_out(index, || read.loaded.name.clone(), read.outside));
         let Gathered { reads, failures, is_complete, .. } = gathered;
         let is_empty = load.receipts.is_empty() && reads.iter().all(|read| failures.contains_key(&read.loaded.owner));
         if !(is_empty && !failures.is_empty()

@@ -19,10 +19,13 @@ mod job;
 mod keep;
 mod keyed;
 mod load;
+mod naming;
 mod order;
+mod owned;
 mod publish;
 mod report;
 mod resplit;
+mod same_rows;
 mod sample;
 mod scatter;
 mod schedule;
@@ -37,11 +40,14 @@ use std::time::Duration;
 
 pub(crate) use checks::Checker;
 use commit::Pass;
+pub(crate) use keyed::owner_of;
 pub(crate) use order::Workbench;
+pub(crate) use owned::Owned;
 use parking_lot::Mutex;
 pub(crate) use publish::origin_of;
 pub use report::{Failure, Report, TableReport};
 pub(crate) use report::{Ledger, by_name};
+pub(crate) use same_rows::{Owner, with_same_rows};
 pub use verify::{TableVerdict, Unjudged, Verdict};
 
 use crate::cluster::Cluster;
@@ -55,6 +61,8 @@ pub(crate) const STACK_BYTES: usize = 16 << 20;
 /// Of runs that race for a span, one wins each pass, and a long split takes a pass for each commit.
 /// This is far more than either needs.
 const MAX_PASSES: usize = 10_000;
+/// How often a run starts over on files that changed while it read them.
+const MAX_RELISTINGS: usize = 2;
 
 type OnEvent = dyn Fn(Event<&str>) + Send + Sync;
 
@@ -118,16 +126,19 @@ impl Project {
         let options = &Options { on_event: self.warning_once(options.on_event.clone()), ..options.clone() };
         let pool = pool(options)?;
         let mut ledger = Ledger::new(self);
+        let mut relistings = 0..MAX_RELISTINGS;
         let pass = || {
             let planned = pool.install(|| {
                 let mut graph = Graph::open_to_run(self, request, options)?;
-                if graph.resplit(&mut ledger)? {
+                if graph.commit_amendments(&mut ledger)? || graph.resplit(&mut ledger)? {
                     return Ok(None);
                 }
                 graph.assess_with_samples(&ledger)?;
                 Ok::<_, Error>((options.stop.is_requested() || !graph.load(&mut ledger)).then_some(graph))
             });
-            planned?.map_or(Ok(None), |graph| Pass::new(graph, &mut ledger, &pool).run())
+            let report = planned?.map_or(Ok(None), |graph| Pass::new(graph, &mut ledger, &pool).run())?;
+            let may_retry = report.as_ref().is_some_and(|report| !report.stopped) && relistings.next().is_some();
+            Ok(report.filter(|_| !(may_retry && ledger.pardon_changed_inputs())))
         };
         self.store.prepare().and_then(|()| until_uncontended(pass)).map_err(|error| self.hide_secrets(error))
     }

@@ -57,7 +57,7 @@ pub(super) struct Outcome {
     pub inputs: Vec<InputRead>,
     /// Whether its files are the stored ones.
     keeps_files: bool,
-    result: Result<(Carried, Vec<Details>, Vec<String>), Details>,
+    result: Result<(Carried, Vec<Details>, Vec<String>, u64), Details>,
 }
 
 impl Outcome {
@@ -68,12 +68,13 @@ impl Outcome {
     }
 
     pub fn unpack(self) -> Result<Staged> {
-        let (receipt, widened, warnings) = self.result?;
+        let (receipt, widened, warnings, outside) = self.result?;
         Ok(Staged {
             receipt: receipt.unpack(),
             kept: None,
             widened: widened.into_iter().map(Error::from).collect(),
             warnings,
+            outside,
         })
     }
 }
@@ -164,6 +165,7 @@ impl Workbench {
                     Carried::new(&staged.receipt),
                     staged.widened.into_iter().map(hidden).collect(),
                     staged.warnings.iter().map(|warning| self.project.secrets.hide_in(warning)).collect(),
+                    staged.outside,
                 )
             };
             outcomes.push(Some(Outcome { inputs, keeps_files, result: result.map(pack).map_err(hidden) }));

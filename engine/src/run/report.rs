@@ -33,7 +33,7 @@ pub struct TableReport {
     /// Not built, because their inputs do not cover them yet.
     pub waiting: Vec<String>,
     pub failed: Vec<Failure>,
-    /// Taken out of a model, because they lie outside its `start` and `through`.
+    /// Taken out, because they lie outside a model's time or before a source's first row.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<String>,
     /// Built by an earlier release, and left as they are because they cannot be computed again.
@@ -41,6 +41,9 @@ pub struct TableReport {
     pub kept: Vec<String>,
     /// The rows in the built spans.
     pub rows: u64,
+    /// The rows that were read and left out: those outside `start` and `through`, or dropped by `outside`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub outside: u64,
     /// The Delta version after the run, once there is one.
     pub version: Option<u64>,
 }
@@ -62,6 +65,10 @@ impl Report {
     }
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 pub(crate) fn by_name<T: Serialize, S: Serializer>(tables: &[(String, T)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(tables.iter().map(|(name, table)| (name, table)))
 }
@@ -74,6 +81,8 @@ pub(crate) struct Ledger {
     committed: Vec<BTreeMap<Span, Committed>>,
     /// Failures, which a later pass does not try again. `None` stands for the table as a whole.
     failed: Vec<BTreeMap<Option<Span>, Error>>,
+    /// How many rows the last reading of each span or file left out.
+    outside: Vec<BTreeMap<String, u64>>,
     /// Spans of exports that must be sent again, whatever their receipts say.
     doubted: BTreeSet<(usize, Span)>,
     /// Tables whose pieces have been split. One that keeps growing must not keep the run going.
@@ -99,6 +108,7 @@ impl Ledger {
             began: chrono::Utc::now().timestamp_micros(),
             committed: tables().map(|_| BTreeMap::new()).collect(),
             failed: tables().map(|_| BTreeMap::new()).collect(),
+            outside: tables().map(|_| BTreeMap::new()).collect(),
             doubted: BTreeSet::new(),
             split: BTreeSet::new(),
             last_writing: Duration::ZERO,
@@ -151,6 +161,27 @@ impl Ledger {
         self.failed[table].retain(|span, _| span.is_none());
     }
 
+    /// Forgets the failures of inputs that changed while they were read. Returns whether there were any.
+    pub(super) fn pardon_changed_inputs(&mut self) -> bool {
+        let mut any = false;
+        for (table, failures) in self.failed.iter_mut().enumerate() {
+            for (span, _) in failures.extract_if(.., |_, error| error.is_changed_input()) {
+                any = true;
+                if span.is_none() {
+                    self.split.remove(&table);
+                }
+            }
+        }
+        any
+    }
+
+    /// `input` names the span or the file that was read.
+    pub(super) fn leave_out(&mut self, table: usize, input: impl FnOnce() -> String, rows: u64) {
+        if rows > 0 || !self.outside[table].is_empty() {
+            self.outside[table].insert(input(), rows);
+        }
+    }
+
     pub(super) fn fail(&mut self, table: usize, span: Span, error: Error) {
         self.failed[table].insert(Some(span), error);
     }
@@ -184,7 +215,7 @@ impl Ledger {
                 report.blocked.clear();
             } else {
                 // The run's outcome stands whether or not this note of it can be kept.
-                let _ = record_failures(graph.project, node, &report);
+                let _ = record_failures(graph.project, node, &report, self.table_failure(index));
             }
             (node.table.name.clone(), report)
         });
@@ -192,9 +223,14 @@ impl Ledger {
     }
 
     fn table_report(&self, index: usize, node: &Node, project: &Project) -> TableReport {
-        let mut report = TableReport { version: node.stored.version(), ..TableReport::default() };
+        let mut report = TableReport {
+            version: node.stored.version(),
+            outside: self.outside[index].values().sum(),
+            ..TableReport::default()
+        };
         for (span, Committed { before, after, kept, .. }) in &self.committed[index] {
             let list = match after {
+                None if before.is_none() => continue,
                 None => &mut report.removed,
                 Some(_) if *kept => &mut report.kept,
                 Some(_) if before == after => &mut report.unchanged,
@@ -221,12 +257,20 @@ impl Ledger {
     }
 }
 
-fn record_failures(project: &Project, node: &Node, report: &TableReport) -> Result<()> {
+/// `of_table` is what the run met. The faults that planning finds, `status` finds too.
+pub(super) fn record_failures(
+    project: &Project,
+    node: &Node,
+    report: &TableReport,
+    of_table: Option<&Error>,
+) -> Result<()> {
     let before = Failures::read(&*project.store, &node.stored.folder)?;
     let mut after = before.clone();
     for slot in node.slots.iter().filter(|slot| slot.wanted && !before.0.is_empty()) {
         after.0.remove(&node.table.key(slot.span));
     }
+    after.0.remove(Failures::TABLE);
+    after.0.extend(of_table.map(|error| (Failures::TABLE.into(), project.hide_secrets(error.clone()).to_string())));
     let of_spans = report.failed.iter().skip(usize::from(node.error.is_some()));
     after.0.extend(of_spans.map(|failure| (failure.span.clone(), failure.error.to_string())));
     if after == before { Ok(()) } else { after.write(&*project.store, &node.stored.folder) }

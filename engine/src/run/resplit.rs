@@ -12,12 +12,13 @@ use rayon::prelude::*;
 
 use super::conform::convert_batch;
 use super::load::Load;
+use super::report::record_failures;
 use super::scatter::{Fragment, Runs, extend_runs, for_each_run, scatter_each};
-use super::{Ledger, Options};
+use super::{Ledger, Options, TableReport};
 use crate::budget::Share;
 use crate::error::{Error, Result};
 use crate::plan::Graph;
-use crate::project::{Project, Table};
+use crate::project::{Keying, Project, Table};
 use crate::table::{Loaded, Manifest, Part, PartitionWriter, Receipt, Shape, Snapshot};
 use crate::time::{Span, Zone};
 use crate::values::{Column, Evidence, Type, schema_of};
@@ -27,22 +28,36 @@ impl Graph<'_> {
     pub(super) fn resplit(&mut self, ledger: &mut Ledger) -> Result<bool> {
         let is_due = |index: &usize| {
             let node = &self.nodes[*index];
-            node.involved && node.table.source().is_some_and(|source| source.stores) && node.is_relaid()
+            let is_stored = node.table.source().is_some_and(|source| source.stores);
+            node.involved && node.error.is_none() && is_stored && node.is_relaid()
         };
         let Some(index) = (0..self.nodes.len()).find(is_due) else { return Ok(false) };
-        let table = self.nodes[index].table;
-        if let Some((source, keying)) = table.source().and_then(|source| Some((source, source.keying.as_ref()?))) {
-            return self
-                .relay_keyed(index, source, keying, ledger)
-                .map(|()| true)
-                .map_err(|error| error.about(&table.name));
+        self.resplit_table(index, ledger).map(|()| true).map_err(|error| {
+            let node = &self.nodes[index];
+            let error = error.about(&node.table.name);
+            // The error stands whether or not this note of it can be kept.
+            let _ = record_failures(self.project, node, &TableReport::default(), Some(&error));
+            error
+        })
+    }
+
+    fn resplit_table(&mut self, index: usize, ledger: &mut Ledger) -> Result<()> {
+        let node = &self.nodes[index];
+        let table = node.table;
+        // If its key has been taken away, the rows keep their marks until its files have been read again.
+        let manifest = &node.stored.manifest;
+        let former = manifest.keyed.as_ref().filter(|_| !manifest.pieces.is_empty());
+        let former = former.map(|keyed| Keying { key: keyed.key.clone(), cursor: keyed.cursor.clone() });
+        if let Some((source, keying)) = table.source().zip(table.keying().or(former.as_ref())) {
+            return self.relay_keyed(index, source, keying, ledger);
         }
-        let (project, node) = (self.project, &self.nodes[index]);
-        let resplit =
-            Resplit::new(project, table, &node.stored, ledger.run).map_err(|error| error.about(&table.name))?;
-        let receipts = resplit.receipts(self.options).map_err(|error| error.about(&table.name))?;
-        let manifest = resplit.manifest.unwrap_or_else(|| Manifest::clone(&node.stored.manifest));
-        self.commit_load(index, Load { columns: resplit.columns, manifest, receipts }, false, ledger).map(|_| true)
+        let mut resplit = Resplit::new(self.project, table, &node.stored, ledger.run)?;
+        if node.has_new_time_column() {
+            resplit.manifest.change_time_column(table, &resplit.columns);
+        }
+        let receipts = resplit.receipts(self.options)?;
+        let load = Load { columns: resplit.columns, manifest: resplit.manifest, receipts };
+        self.commit_load(index, load, false, ledger).map(drop)
     }
 }
 
@@ -72,8 +87,8 @@ struct Resplit<'a> {
     runs: Vec<(&'a Arc<Receipt>, u32)>,
     /// Each stored partition, with the tags and lengths of its runs.
     partitions: Vec<(&'a Arc<Receipt>, Runs)>,
-    /// The manifest that the table gets, if it has files and had none.
-    manifest: Option<Manifest>,
+    /// The one that the table will have.
+    manifest: Manifest,
 }
 
 impl<'a> Resplit<'a> {
@@ -88,11 +103,8 @@ impl<'a> Resplit<'a> {
                 let next = owner_by_first_piece.len() as u32;
                 let owner = *owner_by_first_piece.entry(&first.id).or_insert(next);
                 own.iter_mut().for_each(|run| run.0 = owner);
-                let entry = |piece: &crate::connector::Piece| Loaded {
-                    definition: old.definition,
-                    ..Loaded::new(&*source.connector, piece.clone(), owner, Span::ALL)
-                };
-                loaded.extend(old.pieces.iter().map(|piece| (&piece.id, (entry(piece), &*old.shape))));
+                let files = Loaded::all_of(source, old, owner, Span::ALL);
+                loaded.extend(files.into_iter().map(|file| (file.piece.id.clone(), (file, &*old.shape))));
             }
             let tagged = own.into_iter().map(|(owner, rows)| {
                 runs.push((old, owner));
@@ -100,9 +112,12 @@ impl<'a> Resplit<'a> {
             });
             partitions.push((old, tagged.collect()));
         }
-        let manifest = (!loaded.is_empty()).then(|| {
-            Manifest::default().replace(&BTreeSet::new(), loaded.values().map(|(entry, shape)| (entry, *shape)))
-        });
+        let manifest = match loaded.is_empty() {
+            true => Manifest::clone(&stored.manifest),
+            false => {
+                Manifest::default().replace(&BTreeSet::new(), loaded.values().map(|(entry, shape)| (entry, *shape)))
+            }
+        };
         Ok(Self { project, table, stored, run, columns, runs, partitions, manifest })
     }
 
@@ -132,10 +147,18 @@ impl<'a> Resplit<'a> {
                 fragments.entry(span).or_default();
             }
         }
-        fragments.par_iter().map(|(span, fragments)| self.gather(*span, fragments, options.share())).collect()
+        let shapes = self.manifest.shapes_by_owner();
+        fragments.par_iter().map(|(span, fragments)| self.gather(*span, fragments, &shapes, options.share())).collect()
     }
 
-    fn gather(&self, span: Span, fragments: &[Fragment], share: Share) -> Result<Arc<Receipt>> {
+    /// `shapes` has what the files of each owner showed.
+    fn gather(
+        &self,
+        span: Span,
+        fragments: &[Fragment],
+        shapes: &BTreeMap<u32, Vec<Arc<Shape>>>,
+        share: Share,
+    ) -> Result<Arc<Receipt>> {
         let table = self.table;
         let mut shape = Shape { columns: self.columns.clone(), ..Shape::default() };
         let (mut writer, mut owners) =
@@ -147,7 +170,9 @@ impl<'a> Resplit<'a> {
             for (tag, rows) in &fragment.runs {
                 let (old, owner) = self.runs[*tag as usize];
                 extend_runs(&mut owners, owner, *rows);
-                from.extend((!from.contains(&&old.shape)).then_some(&old.shape));
+                for own in shapes.get(&owner).map_or(std::slice::from_ref(&old.shape), Vec::as_slice) {
+                    from.extend((!from.contains(&own)).then_some(own));
+                }
             }
         }
         let evidence = |column: &Column| match table.is_time(&column.name) {
@@ -155,7 +180,7 @@ impl<'a> Resplit<'a> {
             false => Evidence::of_all(from.iter().map(|shape| shape.evidence_of(&column.name))),
         };
         shape.evidence = self.columns.iter().map(evidence).collect();
-        owners.retain(|_| self.manifest.is_some() || !self.stored.manifest.pieces.is_empty());
+        owners.retain(|_| !self.manifest.pieces.is_empty());
         let (written, open) = (writer.finish(None)?, !table.calendar().is_whole() && !was_fetched(self.stored, span));
         let receipt = Receipt::empty(span, self.run, table.fingerprint);
         Ok(Arc::new(Receipt {

@@ -84,6 +84,7 @@ impl BoundModel {
         let shape = Shape {
             columns,
             evidence: Vec::new(),
+            headers: Vec::new(),
             read_as: session.inputs.iter().flat_map(qualified_columns).collect(),
             meaning: Meaning::CURRENT,
             clock: query.clock,

@@ -23,6 +23,12 @@ type FetchRange = dyn Fn(Range<u64>) -> Result<Bytes> + Send + Sync;
 pub struct Blob {
     len: u64,
     content: Content,
+    watcher: Option<Arc<dyn Watcher>>,
+}
+
+/// Sees the bytes that a blob takes from a file or a cloud, before its reader does. An error fails the read.
+pub trait Watcher: Send + Sync {
+    fn saw(&self, at: u64, bytes: &[u8]) -> io::Result<()>;
 }
 
 #[derive(Clone)]
@@ -40,7 +46,7 @@ struct Remote {
 
 impl From<Bytes> for Blob {
     fn from(bytes: Bytes) -> Self {
-        Self { len: bytes.len() as u64, content: Content::Bytes(bytes) }
+        Self { len: bytes.len() as u64, content: Content::Bytes(bytes), watcher: None }
     }
 }
 
@@ -51,11 +57,19 @@ impl Blob {
     }
 
     pub fn part_of(file: Arc<File>, range: Range<u64>) -> Self {
-        Self { len: range.end - range.start, content: Content::File(file, range.start) }
+        Self { len: range.end - range.start, content: Content::File(file, range.start), watcher: None }
     }
 
     pub(super) fn remote(len: u64, fetch: Box<FetchRange>) -> Self {
-        Self { len, content: Content::Remote(Arc::new(Remote { fetch, blocks: Mutex::default() })) }
+        Self { len, content: Content::Remote(Arc::new(Remote { fetch, blocks: Mutex::default() })), watcher: None }
+    }
+
+    pub fn watched_by(self, watcher: Arc<dyn Watcher>) -> Self {
+        Self { watcher: Some(watcher), ..self }
+    }
+
+    fn show(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        self.watcher.as_ref().map_or(Ok(()), |watcher| watcher.saw(at, bytes))
     }
 
     pub fn size(&self) -> u64 {
@@ -75,17 +89,23 @@ impl Blob {
         match &self.content {
             _ if wanted == 0 => Ok(0),
             Content::Bytes(bytes) => (&bytes[at as usize..]).read(out),
-            Content::File(file, start) => match file.read_at(&mut out[..wanted], start + at)? {
-                0 => Err(io::Error::other("the file shrank while it was read")),
-                read => Ok(read),
-            },
+            Content::File(file, start) => {
+                let read = file.read_at(&mut out[..wanted], start + at)?;
+                self.show(at, &out[..read])?;
+                if read == 0 { Err(io::Error::other("the file shrank while it was read")) } else { Ok(read) }
+            }
             Content::Remote(remote) => {
                 let start = at - at % BLOCK_BYTES;
                 let mut blocks = remote.blocks.lock();
                 let block =
                     match blocks.iter().position(|(kept, _)| *kept == start).and_then(|place| blocks.remove(place)) {
                         Some((_, block)) => block,
-                        None => (remote.fetch)(start..self.len.min(start + BLOCK_BYTES)).map_err(io::Error::other)?,
+                        None => {
+                            let block =
+                                (remote.fetch)(start..self.len.min(start + BLOCK_BYTES)).map_err(io::Error::other)?;
+                            self.show(start, &block)?;
+                            block
+                        }
                     };
                 blocks.truncate(BLOCKS_KEPT - 1);
                 blocks.push_front((start, block.clone()));

@@ -10,7 +10,7 @@ mod objects;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-pub use blob::{Blob, BlobReader};
+pub use blob::{Blob, BlobReader, Watcher};
 use bytes::Bytes;
 pub use disk::Disk;
 pub use objects::Objects;

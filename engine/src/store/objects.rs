@@ -104,20 +104,23 @@ impl Objects {
         Ok(files.into_iter().filter_map(own).collect())
     }
 
-    /// A file of a known size. If it is large it is read in blocks, all of the version with this tag.
+    /// A file of a known size, in the version with this tag. If it is large it is read in blocks.
     pub fn open_listed(self: &Arc<Self>, path: &str, size: u64, tag: Option<String>) -> Result<Blob> {
-        if size < PART_BYTES as u64 / 4 {
-            return self.open(path);
-        }
         let (this, path) = (self.clone(), path.to_owned());
-        let fetch = move |range| {
-            let options =
-                GetOptions { range: Some(GetRange::Bounded(range)), if_match: tag.clone(), ..GetOptions::default() };
-            wait_for_io(
-                this.request("read", &path, async |store, path| store.get_opts(&path, options).await?.bytes().await),
-            )
+        let fetch = move |range: Option<GetRange>| {
+            let options = GetOptions { range, if_match: tag.clone(), ..GetOptions::default() };
+            let is_tagged = tag.is_some();
+            let bytes =
+                this.request("read", &path, async move |store, path| match store.get_opts(&path, options).await {
+                    Err(StoreError::Precondition { .. } | StoreError::NotFound { .. }) if is_tagged => Ok(None),
+                    found => found?.bytes().await.map(Some),
+                });
+            wait_for_io(bytes)?.ok_or_else(|| Error::changed_while_read(&this.describe(&path)))
         };
-        Ok(Blob::remote(size, Box::new(fetch)))
+        if size < PART_BYTES as u64 / 4 {
+            return fetch(None).map(Blob::from);
+        }
+        Ok(Blob::remote(size, Box::new(move |range| fetch(Some(GetRange::Bounded(range))))))
     }
 
     /// Like `put`, for a file of any size.

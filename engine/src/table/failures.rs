@@ -1,4 +1,4 @@
-//! The spans whose last job failed, kept for `status`. No decision depends on them.
+//! The errors of the last run, kept for `status`. No decision depends on them.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,9 @@ use crate::store::Store;
 pub(crate) struct Failures(pub BTreeMap<String, String>);
 
 impl Failures {
+    /// The key of a failure of the table as a whole.
+    pub const TABLE: &str = "table";
+
     fn path(folder: &str) -> String {
         format!("{folder}/_spanwise/failures.json")
     }

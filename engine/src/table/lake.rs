@@ -100,6 +100,7 @@ impl Lake {
                     shape.evidence.push(Evidence::default());
                     shape.columns.len() - 1
                 });
+                shape.note_header(at, &name);
                 shape.evidence[at].join(&evidence);
                 shape.columns[at].ty =
                     table.declared_type(&name).cloned().unwrap_or_else(|| evidence.above(&shape.columns[at].ty));

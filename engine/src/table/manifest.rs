@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BadRow, DataFile, Keyed, Shape};
+use super::{BadRow, Content, DataFile, Keyed, Reading, Receipt, Shape};
 use crate::connector::{Piece, Source};
+use crate::project::{SourceRole, Table};
 use crate::time::Span;
+use crate::values::{Column, Evidence};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -19,7 +21,8 @@ pub(crate) struct Manifest {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Loaded {
-    /// Its `arrived` is the time at which it was first seen.
+    /// By arrival, its `arrived` is the time at which it was first seen. Without a version, it has been moved
+    /// and must be read again.
     pub piece: Piece,
     /// The source's `identity` of the piece.
     pub name: String,
@@ -27,6 +30,10 @@ pub(crate) struct Loaded {
     pub owner: u32,
     pub rows: u64,
     pub definition: u64,
+    #[serde(default, skip_serializing_if = "Reading::is_first")]
+    pub reading: Reading,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<Content>,
     /// The time whose rows were taken, and whether it had others.
     pub extent: Span,
     pub clipped: bool,
@@ -44,11 +51,27 @@ impl Loaded {
             owner,
             rows: 0,
             definition: 0,
+            reading: Reading::default(),
+            content: None,
             extent,
             clipped: false,
             shape: 0,
             bad_rows: Vec::new(),
         }
+    }
+
+    /// The pieces that were picked for a span. Nothing says which of them a row is from, so they share an owner.
+    pub fn all_of(source: &SourceRole, receipt: &Receipt, owner: u32, extent: Span) -> Vec<Self> {
+        let is_alone = receipt.pieces.len() == 1 && !source.drop_outside;
+        let entry = |(at, piece): (usize, &Piece)| Self {
+            rows: if is_alone { receipt.fetched.unwrap_or(receipt.digest.rows) } else { 0 },
+            definition: receipt.definition,
+            reading: receipt.reading,
+            content: receipt.contents.get(at).copied(),
+            bad_rows: if at == 0 { receipt.bad_rows.clone() } else { Vec::new() },
+            ..Self::new(&*source.connector, piece.clone(), owner, extent)
+        };
+        receipt.pieces.iter().enumerate().map(entry).collect()
     }
 }
 
@@ -77,6 +100,19 @@ impl Manifest {
             next.pieces.push(Loaded { shape, ..loaded.clone() });
         }
         next
+    }
+
+    /// Takes note that the stored rows are now placed by another of `columns`.
+    pub fn change_time_column(&mut self, table: &Table, columns: &[Column]) {
+        let Some(time) = table.layout.time_index(columns).map(|at| &columns[at]) else { return };
+        for shape in self.shapes.iter_mut().map(Arc::make_mut) {
+            if let Some(at) = table.layout.time_index(&shape.columns).filter(|at| *at < shape.evidence.len()) {
+                shape.columns[at].ty = time.ty.clone();
+                shape.evidence[at] = Evidence { respelled: true, ..Evidence::of(time.ty.clone()) };
+            }
+        }
+        // The rows that were left out may be within the extent now.
+        self.pieces.iter_mut().filter(|loaded| loaded.clipped).for_each(|loaded| loaded.definition = Receipt::UNKNOWN);
     }
 
     pub fn shapes_by_owner(&self) -> BTreeMap<u32, Vec<Arc<Shape>>> {

@@ -3,6 +3,7 @@
 mod accepted;
 mod bad_rows;
 mod checksum;
+mod content;
 mod delta;
 mod digest;
 mod encode;
@@ -28,6 +29,7 @@ mod vacuum;
 mod writer;
 
 pub(crate) use bad_rows::{BadRow, BadRows};
+pub(crate) use content::Content;
 pub(crate) use digest::{Digest, row_hashes};
 pub use encode::ParquetEncoder;
 pub use external::{DeltaSnapshot, LiveFile, PartitionValues};
@@ -38,7 +40,7 @@ pub(crate) use lake::Lake;
 pub use log::Commit;
 pub(crate) use log::Log;
 pub(crate) use manifest::{Loaded, Manifest};
-pub(crate) use meaning::Meaning;
+pub(crate) use meaning::{Meaning, Reading};
 pub use parquet_file::ParquetFile;
 pub(crate) use reader::{Batches, Feed, Part, Slice, column_named, instants, read_file};
 pub(crate) use receipt::{DataFile, InputRead, Kept, Receipt, Shape};

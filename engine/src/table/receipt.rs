@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BadRow, Digest, Holding, Meaning};
+use super::{BadRow, Content, Digest, Holding, Meaning, Reading};
 use crate::connector::Piece;
 use crate::time::Span;
 use crate::values::{Column, Evidence, Type, find_column};
@@ -25,6 +25,12 @@ pub(crate) struct Receipt {
     /// What a source read, or an export wrote.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pieces: Vec<Piece>,
+    /// For each of a source's pieces, or for none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contents: Vec<Content>,
+    /// How a source's pieces were read.
+    #[serde(default, skip_serializing_if = "Reading::is_first")]
+    pub reading: Reading,
     /// The rows of a source's span that were set aside.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bad_rows: Vec<BadRow>,
@@ -79,6 +85,8 @@ impl Receipt {
             pieces,
             owners,
             inputs,
+            contents: Vec::new(),
+            reading: Reading::default(),
             bad_rows: Vec::new(),
             fetched: None,
             sent: Vec::new(),
@@ -100,6 +108,22 @@ impl Receipt {
     /// Whether its files say where each of their rows is from.
     pub fn is_keyed(&self) -> bool {
         self.definition != Self::UNKNOWN && self.files.iter().all(|file| file.holds.is_some())
+    }
+
+    /// Whether it has rows that a source loaded.
+    pub fn is_fetched(&self) -> bool {
+        self.digest.rows > 0 && self.has_traces_of_input() && !self.is_computed()
+    }
+
+    /// Whether a model built it.
+    pub fn is_computed(&self) -> bool {
+        // The first release left no mark on the rows of a model without inputs.
+        let is_unmarked = self.digest.rows > 0 && !self.shape.columns.is_empty() && !self.has_traces_of_input();
+        !self.inputs.is_empty() || !self.shape.meaning.is_first() || (is_unmarked && self.definition != Self::UNKNOWN)
+    }
+
+    fn has_traces_of_input(&self) -> bool {
+        !self.pieces.is_empty() || !self.shape.evidence.is_empty() || self.files.iter().any(|file| file.holds.is_some())
     }
 
     /// What its job read of a table.
@@ -156,6 +180,9 @@ pub(crate) struct Shape {
     /// For a source: what this partition's own values showed, for each column.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<Evidence>,
+    /// For a source: the columns' names as this input first spelled them, and empty ones for those that it lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
     /// For a model: its inputs' columns in order, named `table.column`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub read_as: Vec<Column>,
@@ -171,6 +198,13 @@ impl Shape {
     fn none() -> Arc<Self> {
         static NONE: std::sync::LazyLock<Arc<Shape>> = std::sync::LazyLock::new(Arc::default);
         NONE.clone()
+    }
+
+    pub fn note_header(&mut self, at: usize, name: &str) {
+        self.headers.resize(self.headers.len().max(at + 1), String::new());
+        if self.headers[at].is_empty() {
+            self.headers[at] = name.into();
+        }
     }
 
     pub fn fits(&self, columns: &[Column]) -> bool {

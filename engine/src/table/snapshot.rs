@@ -246,6 +246,17 @@ impl Snapshot {
     pub fn columns(&self) -> &[Column] {
         self.root.as_ref().map_or(&[], |root| &root.columns)
     }
+
+    /// The rows of some spans, as a message names them, if there are any.
+    pub fn describe_spans(&self, is_meant: impl Fn(&Receipt) -> bool) -> Option<String> {
+        let meant = self.receipts.values().filter(|receipt| receipt.digest.rows > 0 && is_meant(receipt));
+        let counts: Vec<_> = meant.map(|receipt| (receipt.span, receipt.digest.rows)).collect();
+        (!counts.is_empty()).then(|| self.describe_rows(counts))
+    }
+
+    pub fn describe_rows(&self, counts: impl IntoIterator<Item = (Span, u64)>) -> String {
+        self.root.as_ref().map(|root| root.layout.describe_rows(counts)).unwrap_or_default()
+    }
 }
 
 /// The high bits of a file's id are random, and the low 24 are a checksum of its bytes.

@@ -73,6 +73,15 @@ impl Swap {
         Self { checks: table.checks_hash(), ..Self::like("check", root) }
     }
 
+    /// Makes `amended` of `base`, of which it is a changed copy.
+    pub fn between(operation: &'static str, base: &Snapshot, amended: &Snapshot) -> Option<Self> {
+        let differs =
+            |start: &&i64| base.receipts.get(start).map(Arc::as_ptr) != amended.receipts.get(start).map(Arc::as_ptr);
+        let changes = base.receipts.keys().filter(differs).map(|start| (*start, amended.receipts.get(start).cloned()));
+        let manifest = (!Arc::ptr_eq(&base.manifest, &amended.manifest)).then(|| amended.manifest.clone());
+        Some(Self { manifest, changes: changes.collect(), ..Self::like(operation, amended.root.as_ref()?) })
+    }
+
     /// Gives a table all that `root` says of it, other than its receipts.
     pub(super) fn like(operation: &'static str, root: &Root) -> Self {
         let Root { layout, columns, origin, seal, checks, .. } = root.clone();

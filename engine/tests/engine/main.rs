@@ -12,6 +12,7 @@ mod panics;
 mod simulation;
 mod store;
 mod tasks;
+mod upgrade;
 
 /// Runs `case` for the seeds in `SPANWISE_SEEDS` (such as `0..10000`), or for the first `usual`.
 fn for_seeds(usual: u64, case: impl Fn(u64) + Sync) {

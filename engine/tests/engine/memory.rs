@@ -28,6 +28,8 @@ pub struct Feed {
     pub wide_after: Option<i64>,
     /// For a source with `pieces`: their rows, by the day that names them.
     pub pieces: BTreeMap<i64, Vec<Row>>,
+    /// Whether those pieces are files, which each release that reads them otherwise loads again.
+    pub has_files: bool,
     /// Called once, after the next fetch has taken its rows.
     pub after_fetch: Option<Hook>,
 }
@@ -210,6 +212,10 @@ impl Source for DatedSource {
 
     fn is_loose(&self) -> bool {
         self.1
+    }
+
+    fn reads_files(&self) -> bool {
+        self.0.world.edit(&self.0.feed, |feed| feed.has_files)
     }
 
     fn list_all(&self) -> Result<Listing> {

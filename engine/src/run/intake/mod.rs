@@ -231,6 +231,7 @@ impl Typing<'_, '_> {
         let mut arrays: Vec<Option<ArrayRef>> = Vec::new();
         for (place, Given { name, values }) in given.iter().enumerate() {
             let at = self.column(name, place).map_err(|error| error.at(locate(0)))?;
+            self.typed.shape.note_header(at, name);
             arrays.resize(arrays.len().max(at + 1), None);
             if arrays[at].is_some() {
                 let error = Error::data(format!("two columns are named {}", quote(name))).at(locate(0));

@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 pub(super) use resolve::{IdSet, Ids, integer_key};
+pub(crate) use spans::owner_of;
 use upsert::Upserted;
 
 use super::checks::Checker;

@@ -27,6 +27,10 @@ struct Copy<'a> {
     keeps_deleted: bool,
 }
 
+fn describe_all(stored: &Snapshot) -> String {
+    stored.describe_spans(|_| true).unwrap_or_else(|| "0 rows".into())
+}
+
 impl Replica for Copy<'_> {
     fn name(&self) -> String {
         self.project.store.describe(&self.stored.folder)
@@ -61,6 +65,10 @@ impl Replica for Copy<'_> {
         Ok(())
     }
 
+    fn describe_rows(&self) -> String {
+        describe_all(self.stored)
+    }
+
     fn cores(&self) -> usize {
         self.options.workers()
     }
@@ -93,14 +101,14 @@ impl Graph<'_> {
         let keeps_deleted = mirror.keeps_deleted() && !(self.request.allow_loss && (is_forced || is_foreign));
         if had > 0 && !self.request.allow_loss && (last.is_none() || (keeps_deleted && is_foreign)) {
             return Err(Error::data("it has stored rows that are not known to be from this database")
-                .hint("with --allow-loss, the database's rows replace them"));
+                .hint(format!("with --allow-loss, the database's rows replace {}", describe_all(stored))));
         }
         let wants_everything = is_forced || is_foreign || last.is_none_or(|(_, then)| *then != settings);
         let copy =
             Copy { project: self.project, options: self.options, table, stored, wants_everything, keeps_deleted };
         let Pull { replaced, inputs, has_versions, position } = guarded(|| mirror.pull(&copy))?;
 
-        let mut gather = Gather::new(self, table, source);
+        let mut gather = Gather::new(self, index, source);
         let piece = Piece { id: source.connector.origin(), version: String::new(), bytes: 0, arrived: None };
         let wanted = (0..inputs.len() as u32)
             .map(|owner| Loaded::new(&*source.connector, piece.clone(), owner, Span::ALL))
@@ -138,7 +146,7 @@ impl Graph<'_> {
         let mut left = stored.receipts.values().filter(|old| !is_changed(&old.span)).chain(&load.receipts);
         if had > 0 && !self.request.allow_loss && left.all(|receipt| receipt.digest.rows == 0) {
             self.abandon(index, &load);
-            return Err(came_back_empty(had));
+            return Err(came_back_empty(had, &describe_all(stored)));
         }
         if !wants_everything {
             load.receipts.retain(|new| {
@@ -151,6 +159,8 @@ impl Graph<'_> {
         self.check(index, &load).pop_first().map_or(Ok(()), |(_, error)| Err(error))?;
         if self.commit_load(index, load, true, ledger)? {
             ledger.finish_split(index);
+            let outside = Arrival::all(&gathered.fragments, Some(&tags)).filter(|arrival| !extent.covers(arrival.span));
+            ledger.leave_out(index, String::new, outside.map(|arrival| arrival.rows).sum());
             if let Err(error) = mirror.acknowledge(&position) {
                 (self.options.on_event)(Event::Warning(
                     &self.project.hide_secrets(error.about(&table.name)).to_string(),

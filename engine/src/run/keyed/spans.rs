@@ -15,14 +15,14 @@ use crate::run::conform::{cannot_become_text, respelling};
 use crate::run::gather::{Gather, Gathered};
 use crate::run::load::Load;
 use crate::run::resplit::{columns_to_split_by, was_fetched};
-use crate::table::{Loaded, Manifest, Receipt, Shape};
+use crate::table::{Content, Loaded, Manifest, Receipt, Shape};
 use crate::time::{MINUTE, Span};
 use crate::values::{Column, Evidence};
 
 const MIDDLE: i64 = 1 << 31;
 
 /// The owner of a span's fetch is its start in minutes, so that a span of any calendar is a range of owners.
-pub(super) fn owner_of(start: i64) -> u32 {
+pub(crate) fn owner_of(start: i64) -> u32 {
     (start.div_euclid(MINUTE) + MIDDLE).clamp(0, i64::from(Receipt::UNOWNED) - (1 << 24)) as u32
 }
 
@@ -30,9 +30,14 @@ pub(super) fn start_of(origin: i64) -> i64 {
     (origin - MIDDLE) * MINUTE + MINUTE - 1
 }
 
-fn with_evidence(columns: &[Column], evidence: impl Fn(&str) -> Evidence) -> Arc<Shape> {
+/// The table's columns, with what one fetch showed of them.
+fn as_shown(columns: &[Column], fetched: &Shape) -> Arc<Shape> {
+    Arc::new(Shape { headers: fetched.headers.clone(), ..with_evidence(columns, |name| fetched.evidence_of(name)) })
+}
+
+fn with_evidence(columns: &[Column], evidence: impl Fn(&str) -> Evidence) -> Shape {
     let evidence = columns.iter().map(|column| evidence(&column.name)).collect();
-    Arc::new(Shape { columns: columns.to_vec(), evidence, ..Shape::default() })
+    Shape { columns: columns.to_vec(), evidence, ..Shape::default() }
 }
 
 impl Graph<'_> {
@@ -66,7 +71,7 @@ impl Graph<'_> {
                 .chain(wanted)
                 .collect()
         };
-        let mut gather = Gather::new(self, node.table, source);
+        let mut gather = Gather::new(self, index, source);
         gather.by_span = Some(node.slots.iter().map(|slot| (slot.span.start, slot.pieces.clone())).collect());
         (gather.fetched, gather.deadline) = (samples.into(), Some((self.round_deadline(ledger), 0)));
         let wanted = node.slots.iter().filter(|slot| slot.is_pending()).map(fetch).collect();
@@ -83,7 +88,10 @@ impl Graph<'_> {
             }
         }
         if load.receipts.is_empty() || self.commit_load(index, load, false, ledger)? {
-            gathered.reads.iter().for_each(|read| ledger.mark_built(index, read.loaded.extent));
+            for read in &gathered.reads {
+                ledger.mark_built(index, read.loaded.extent);
+                ledger.leave_out(index, || read.loaded.piece.id.clone(), read.outside);
+            }
             ledger.finish_split(index);
         }
         Ok(())
@@ -101,6 +109,9 @@ impl Graph<'_> {
         };
         let shapes: Vec<_> = reads.values().map(|read| Arc::new(read.shape.clone())).collect();
         let columns = self.narrowest(index, &gathered.columns, stay().map(|old| &old.shape).chain(&shapes));
+        let of_reads = reads.iter().map(|(span, read)| (*span, &read.shape));
+        let in_order: BTreeMap<_, _> = stay().map(|old| (old.span, &*old.shape)).chain(of_reads).collect();
+        let columns = self.named_by_first(index, &columns, in_order.into_values());
         for old in stay() {
             if let Some(name) = respelling(&old.shape, &columns).filter(|name| table.declared_type(name).is_none()) {
                 return Err(cannot_become_text(name, &table.subject(old.span)));
@@ -120,16 +131,20 @@ impl Graph<'_> {
         for receipt in load.receipts.iter_mut().map(Arc::make_mut) {
             let span = receipt.span;
             match (reads.get(&span), stored.receipts.get(&span.start)) {
-                (Some(read), _) => {
-                    receipt.shape = with_evidence(&load.columns, |name| read.shape.evidence_of(name));
+                (Some(read), old) => {
+                    receipt.shape = as_shown(&load.columns, &read.shape);
                     receipt.pieces = node.slots[node.meeting(span).start].pieces.clone();
+                    receipt.contents = Content::of_span(&receipt.pieces, &read.checksums, old.map(Arc::as_ref));
+                    receipt.reading = read.loaded.reading;
                     receipt.open = !node.listed && !table.calendar().is_whole() && span.end > now;
                     receipt.fetched = Some(read.loaded.rows);
                     receipt.bad_rows = read.loaded.bad_rows.clone();
                 }
                 (None, Some(old)) => {
-                    receipt.shape = with_evidence(&load.columns, |name| old.shape.evidence_of(name));
+                    receipt.shape = as_shown(&load.columns, &old.shape);
                     (receipt.pieces, receipt.open) = (old.pieces.clone(), old.open);
+                    receipt.contents = old.contents.clone();
+                    receipt.reading = old.reading;
                     receipt.fetched = old.fetched.or(Some(old.digest.rows));
                     receipt.bad_rows = old.bad_rows.clone();
                     receipt.definition =
@@ -155,14 +170,15 @@ impl Graph<'_> {
         for (old, first) in stored.receipts.values().filter_map(|old| Some((old, old.pieces.first()?))) {
             let owner = *first_owners.entry(&first.id).or_insert(owner_of(old.span.start));
             owners.insert(i64::from(owner_of(old.span.start)), i64::from(owner));
-            let entry = |piece: &Piece| Loaded {
-                definition: old.definition,
-                ..Loaded::new(&*source.connector, piece.clone(), owner, Span::ALL)
-            };
-            pieces.extend(old.pieces.iter().map(|piece| (&piece.id, (entry(piece), &*old.shape))));
+            let files = Loaded::all_of(source, old, owner, Span::ALL);
+            pieces.extend(files.into_iter().map(|loaded| (loaded.piece.id.clone(), (loaded, &*old.shape))));
         }
-        let manifest =
+        let mut manifest =
             stored.manifest.replace(&BTreeSet::new(), pieces.values().map(|(loaded, shape)| (loaded, *shape)));
+        let columns = columns_to_split_by(table, stored)?;
+        if self.nodes[index].has_new_time_column() {
+            manifest.change_time_column(table, &columns);
+        }
         let (places, is_mirror) = (self.order_of(index, &manifest), source.connector.mirror().is_some());
         let reown = |origin: i64, instant: i64| match manifest.pieces.is_empty() {
             true => origin.max(owner_of(table.calendar().span_at(instant).start).into()),
@@ -170,8 +186,7 @@ impl Graph<'_> {
         };
         let order = |origin: i64| if places.is_empty() { origin } else { places.get(&origin).copied().unwrap_or(-1) };
         let unkeyed = Keying::default();
-        let mut upsert =
-            Upsert::new(self, index, columns_to_split_by(table, stored)?, if is_mirror { &unkeyed } else { keying })?;
+        let mut upsert = Upsert::new(self, index, columns, if is_mirror { &unkeyed } else { keying })?;
         (upsert.order, upsert.mirrored) = (&order, is_mirror.then_some(Span::ALL));
         upsert.reown = if is_mirror { None } else { Some(&reown) };
         let mut upserted = upsert.run(&BTreeMap::new(), &BTreeSet::new())?;
@@ -183,6 +198,7 @@ impl Graph<'_> {
             true => Shape { columns: load.columns.clone(), ..Shape::default() }.evidence_of(name),
             false => Evidence::of_all(stored.receipts.values().map(|old| old.shape.evidence_of(name))),
         });
+        let shape = Arc::new(shape);
         for receipt in load.receipts.iter_mut().map(Arc::make_mut) {
             (receipt.shape, receipt.open) =
                 (shape.clone(), !table.calendar().is_whole() && !was_fetched(stored, receipt.span));

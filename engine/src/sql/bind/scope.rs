@@ -155,9 +155,25 @@ impl Binder<'_> {
                 found = Some((Typed::new(self.as_outer(value.expr)?, value.ty), used));
             }
         }
-        let Some((value, used)) = found else { return self.other_name(parts) };
+        let Some((value, used)) = found else {
+            return self.other_name(parts).or_else(|error| self.name(&self.respelled(parts).ok_or(error)?));
+        };
         let member = |value, part: &Ident| self.member(value, &part.value);
         parts[used..].iter().try_fold(value, member)
+    }
+
+    /// A source's files may spell a header as `Last Seen` or `last_seen`, so either finds the column.
+    fn respelled(&self, parts: &[Ident]) -> Option<Vec<Ident>> {
+        let columns = || self.outer.iter().chain([&self.scope]).flat_map(|scope| &scope.columns);
+        let spelling = |part: &Ident| {
+            let mut alike = columns().filter(|column| crate::values::same_name(&column.name, &part.value));
+            let name = &alike.next()?.name;
+            (!same_name(name, &part.value) && alike.all(|other| same_name(&other.name, name))).then_some(name)
+        };
+        let (at, name) = parts.iter().enumerate().find_map(|(at, part)| Some((at, spelling(part)?)))?;
+        let mut parts = parts.to_vec();
+        parts[at].value.clone_from(name);
+        Some(parts)
     }
 
     /// A name that is no column: a table's whole row, or a function that needs no parentheses.
