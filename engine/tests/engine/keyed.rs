@@ -98,7 +98,10 @@ fn a_keyed_table_equals_a_fresh_load() {
                 );
             }
             let idle = project.run(&Request::default(), &options).unwrap();
-            assert_eq!(idle.table("a").unwrap().version, report.table("a").unwrap().version, "{idle:?}");
+            // A rebuild leaves it to the next run to take out the empty spans before the first row.
+            let commits = u64::from(request.rebuild && !idle.table("a").unwrap().removed.is_empty());
+            let version = report.table("a").unwrap().version.map(|version| version + commits);
+            assert_eq!(idle.table("a").unwrap().version, version, "{idle:?}");
             match rng.u8(..8) {
                 0 => definition.draw(&mut rng),
                 1 if definition.is_loose => drop(world.edit("a", |feed| feed.pieces.pop_first())),
