@@ -176,6 +176,17 @@ def changing_the_project(page: Page, server: Server) -> None:
     see(page.locator("#chosen")).to_contain_text("the definition of daily changed")
 
 
+def a_bad_file(page: Page, server: Server) -> None:
+    config = '[sources.inbox]\ntype = "files"\npath = "inbox*.csv"\ntime = "t"\nevery = "day"\n'
+    (server.folder / "spanwise.toml").write_text(config)
+    for time, state in [("soon", "failed"), (DAYS[0], "built")]:
+        (server.folder / "inbox.csv").write_text(f"t\n{time}\n")
+        server.wait(server.submit("run"), "failed" if state == "failed" else "succeeded")
+        assert ("error" in server.call("GET", "/api/tables/inbox")) == (state == "failed")
+        button(page, "Refresh").click()
+        see(page.locator("#graph")).to_contain_text(state)
+
+
 def every_grain(page: Page, server: Server) -> None:
     sources = "".join(GRAIN_SOURCE.format(grain, *spans) for grain, spans in GRAINS.items())
     (server.folder / "spanwise.toml").write_text(f'[models.whole]\nsql = "SELECT 1 AS n"\n{sources}')
@@ -207,7 +218,7 @@ def main() -> None:
         for day in DAYS:
             write_day(folder, day, 1)
         steps = [signing_in, repairing_a_day, selecting, progress_and_cancelling, markup_stays_text, exact_results]
-        for step in [*steps, changing_the_project, every_grain]:
+        for step in [*steps, changing_the_project, a_bad_file, every_grain]:
             step(page, server)
             print("ok", step.__name__.replace("_", " "))
 
