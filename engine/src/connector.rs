@@ -83,6 +83,11 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// What a piece is a part of, if its writer may replace all parts with others of new names.
+    fn whole_of<'a>(&self, _: &'a Piece) -> Option<&'a str> {
+        None
+    }
+
     /// For a database. Its `list_all` gives one piece, and its `fetch` no rows.
     fn mirror(&self) -> Option<&dyn Mirror> {
         None

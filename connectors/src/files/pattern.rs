@@ -60,6 +60,12 @@ impl Pattern {
             || (self.has_extension && self.regex.is_match(folder))
     }
 
+    /// The folder that the path names in place of this file.
+    pub fn folder_named_like_file<'a>(&self, file: &'a str) -> Option<&'a str> {
+        let (end, _) = file.match_indices('/').nth(self.depth? - 1)?;
+        Some(&file[..end]).filter(|folder| self.has_extension && self.regex.is_match(folder))
+    }
+
     /// The one name below `base` that the path spells out, unless that is a data file's.
     pub fn plain_name(&self) -> Option<&str> {
         let is_plain = !self.has_extension && !self.has_fields() && !self.has_wildcards();

@@ -107,6 +107,10 @@ impl Source for Files {
         !self.pattern.has_fields() && (!self.calendar.is_whole() || self.pattern.has_wildcards())
     }
 
+    fn whole_of<'a>(&self, piece: &'a Piece) -> Option<&'a str> {
+        self.pattern.folder_named_like_file(&piece.id)
+    }
+
     fn list_all(&self) -> Result<Listing> {
         Ok(self.matches(Span::ALL)?.map_or_else(
             |nothing| nothing,

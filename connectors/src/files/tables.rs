@@ -36,14 +36,14 @@ impl Kind {
     }
 
     /// Of the table whose folder this is.
-    fn of(folder: &dyn Store) -> Option<Self> {
+    fn of(folder: &dyn Store, kinds: &[Self]) -> Option<Self> {
         // A folder above the project's may be closed to it.
         let names = |kind: Self| folder.list(kind.metadata_folder(), "").unwrap_or_default();
-        Self::ALL.into_iter().find(|kind| names(*kind).iter().any(|name| kind.is_shown_by(name)))
+        kinds.iter().copied().find(|kind| names(*kind).iter().any(|name| kind.is_shown_by(name)))
     }
 
     pub fn on_disk(folder: &Path) -> Option<Self> {
-        Self::of(&Disk::new(folder.to_owned()))
+        Self::of(&Disk::new(folder.to_owned()), &Self::ALL)
     }
 
     pub fn refusal(self, folder: &str) -> Error {
@@ -88,8 +88,13 @@ pub(super) fn refuse<'a>(base: &Location, shown: &str, files: impl Iterator<Item
         Location::Cloud(objects) => {
             let shared = folders_to(first).take_while(|folder| files.iter().all(|file| file.starts_with(folder)));
             let folders = objects.ancestors_of(shared.last().unwrap_or_default());
+            let ask = |folder: &Objects| {
+                // A bucket may have a huge `metadata` folder of its own, so it is listed only beside Iceberg's `data`.
+                let url = folder.describe("");
+                let is_in_data = folders[0].describe("").starts_with(&format!("{url}data/"));
+                Some((Kind::of(folder, if is_in_data { &Kind::ALL } else { &[Kind::Delta, Kind::Hudi] })?, url))
+            };
             std::thread::scope(|threads| {
-                let ask = |folder: &Objects| Some((Kind::of(folder)?, folder.describe("")));
                 let asked: Vec<_> = folders.iter().map(|folder| threads.spawn(move || ask(folder))).collect();
                 asked.into_iter().find_map(|answer| answer.join().ok().flatten())
             })

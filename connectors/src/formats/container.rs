@@ -110,8 +110,8 @@ pub(super) fn only_member(archive: &Archive, name: &str) -> Result<(usize, Strin
         [_] => return Ok(members.remove(0)),
         [] => Error::data("the zip archive holds no file"),
         [(_, first), (_, second), ..] => {
-            let (count, first, second) = (members.len(), quote(first), quote(second));
-            Error::data(format!("the zip archive holds {count} files, such as {first} and {second}"))
+            let examples = format!("{} and {}", quote(first), quote(second));
+            Error::data(format!("the zip archive holds {} files, such as {examples}", members.len()))
                 .hint("unpack it; only an archive of one file is read")
         }
     };

@@ -94,6 +94,11 @@ impl Loose {
         }
         let is_path_edited = stored.root.as_ref().is_some_and(|root| root.origin != table.origin());
         loose.find_maybe_moved(source, first_new, is_path_edited);
+        if is_path_edited && source.connector.is_table() {
+            // A table speaks only for the rows that came from it.
+            loose.drops_vanished = false;
+            loose.maybe_moved.extend(loose.vanished.iter().map(|gone| gone.owner));
+        }
         if let Some(first) = loose.vanished.first().filter(|_| source.drop_vanished) {
             loose.cause.get_or_insert_with(|| (first.piece.clone(), "has vanished".into()));
             loose.stale.extend(loose.vanished.iter().map(|loaded| loaded.owner));
@@ -126,8 +131,12 @@ impl Loose {
         let new = || self.listed.iter().filter(|loaded| loaded.owner >= first_new && !self.vanished.is_empty());
         let names: BTreeSet<_> = new().filter(|_| is_path_edited).map(name).collect();
         let stamps: BTreeSet<_> = new().filter(|loaded| loaded.piece.arrived.is_some()).map(stamp).collect();
-        let is_suspect =
-            |gone: &&Loaded| names.contains(&name(gone)) || (gone.content.is_none() && stamps.contains(&stamp(gone)));
+        let wholes: BTreeSet<_> = new().filter_map(|loaded| source.connector.whole_of(&loaded.piece)).collect();
+        let is_suspect = |gone: &&Loaded| {
+            names.contains(&name(gone))
+                || (gone.content.is_none() && stamps.contains(&stamp(gone)))
+                || source.connector.whole_of(&gone.piece).is_some_and(|whole| wholes.contains(whole))
+        };
         self.maybe_moved = self.vanished.iter().filter(is_suspect).map(|gone| gone.owner).collect();
     }
 
