@@ -212,8 +212,8 @@ pub(super) fn readings(text: &str) -> String {
         };
         vec![compact.into(), "epoch".into()]
     } else {
-        let mut formats = vec![with_directives(text, &mut ["%d", "%m", "%y"].into_iter())];
-        formats.push(with_directives(text, &mut ["%m", "%d", "%y"].into_iter()));
+        let mut formats = vec![with_directives(text, ["%d", "%m", "%y"])];
+        formats.push(with_directives(text, ["%m", "%d", "%y"]));
         formats.dedup();
         formats
     };
@@ -222,11 +222,11 @@ pub(super) fn readings(text: &str) -> String {
 }
 
 /// The date at the start of `text`, with its short numbers taken for `numbers` in turn.
-fn with_directives<'d>(text: &str, numbers: &mut dyn Iterator<Item = &'d str>) -> String {
+fn with_directives(text: &str, numbers: [&str; 3]) -> String {
     let kind = |c: &u8| (c.is_ascii_digit(), c.is_ascii_alphabetic());
     let words = || text.as_bytes().chunk_by(|a, b| kind(a) == kind(b)).map(String::from_utf8_lossy);
     let has_month_name = words().any(|word| word.parse::<chrono::Month>().is_ok());
-    let mut numbers = numbers.filter(|directive| !(has_month_name && *directive == "%m"));
+    let mut numbers = numbers.into_iter().filter(|directive| !(has_month_name && *directive == "%m"));
     let (mut format, mut parts) = (String::new(), 0);
     for word in words() {
         let directive = match word.len() {

@@ -52,6 +52,7 @@ fn respell_at(tokens: &mut Tokens, at: usize) -> Result<usize> {
     let (before, rest) = tokens.split_at(at);
     let is_any = |words: &[&str], at: usize| starts_with_any(rest.get(at..).unwrap_or_default(), words);
     let opens = |at: usize| rest.get(at).is_some_and(|next| next.token == Token::LParen);
+    let follows_bracket = before.last().is_some_and(|last| last.token == Token::RParen);
     let word = match &rest[0].token {
         Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
         Token::DoubleColon => "::".into(),
@@ -73,18 +74,14 @@ fn respell_at(tokens: &mut Tokens, at: usize) -> Result<usize> {
             let end = (at + 4 + find(&rest[3..], |_| false)).min(tokens.len());
             angle_structs(&mut tokens[at..end]);
         }
-        "filter"
-            if opens(1) && !is_any(&["where"], 2) && before.last().is_some_and(|last| last.token == Token::RParen) =>
-        {
+        "filter" if opens(1) && !is_any(&["where"], 2) && follows_bracket => {
             tokens.insert(at + 2, TokenWithSpan::wrap(Token::make_keyword("WHERE")));
         }
-        "ignore" | "respect" if is_any(&["nulls"], 1) && !is_any(&["over"], 2) => {
-            if before.last().is_some_and(|last| last.token == Token::RParen) {
-                let start = last_argument(before);
-                tokens.insert(at, TokenWithSpan::wrap(Token::RParen));
-                tokens.insert(start, TokenWithSpan::wrap(Token::LParen));
-                return Ok(3);
-            }
+        "ignore" | "respect" if is_any(&["nulls"], 1) && !is_any(&["over"], 2) && follows_bracket => {
+            let start = last_argument(before);
+            tokens.insert(at, TokenWithSpan::wrap(Token::RParen));
+            tokens.insert(start, TokenWithSpan::wrap(Token::LParen));
+            return Ok(3);
         }
         "trim" if opens(1) && is_any(&["from"], 3) => {
             let ends = [("leading", "ltrim"), ("trailing", "rtrim"), ("both", "trim")];
