@@ -18,8 +18,7 @@ impl Node<'_> {
     /// For a source.
     pub(super) fn guard_source(&mut self, project: &Project, source: &SourceRole, request: &Request) -> Result<()> {
         if source.stores {
-            self.clear_rows_of_another_kind(source, request)?;
-            self.guard_superseded_rows(source, request)
+            self.clear_rows_of_another_kind(source, request)
         } else {
             self.guard_stored_copy(project, source, request)
         }
@@ -53,32 +52,6 @@ impl Node<'_> {
             root.seal = None;
             stored.manifest = Arc::default();
         }
-        Ok(())
-    }
-
-    /// Without a key, the rows that lost are no longer kept, and only their files can bring them back.
-    fn guard_superseded_rows(&mut self, source: &SourceRole, request: &Request) -> Result<()> {
-        let manifest = &self.stored.manifest;
-        if source.keying.is_some() || manifest.keyed.is_none() || !manifest.pieces.is_empty() {
-            return Ok(());
-        }
-        let listed = listed_names(source)?;
-        let expired = self.stored.receipts.values().filter(|receipt| !is_listed(receipt, source, &listed));
-        let superseded = expired.filter_map(|receipt| {
-            Some((receipt.span, receipt.fetched?.checked_sub(receipt.digest.rows).filter(|rows| *rows > 0)?))
-        });
-        let superseded: Vec<_> = superseded.collect();
-        if superseded.is_empty() {
-            return Ok(());
-        }
-        if !request.allow_loss {
-            let rows = self.stored.describe_rows(superseded);
-            return Err(Error::data(
-                "without `key`, the rows that were superseded count again, but their input is gone",
-            )
-            .hint(format!("set `key` again; or --allow-loss gives up {rows}")));
-        }
-        self.amend().manifest = Arc::default();
         Ok(())
     }
 

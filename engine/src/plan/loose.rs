@@ -28,8 +28,6 @@ pub(crate) struct Loose {
     drops_vanished: bool,
     /// Whether some stored rows are not known to be from any piece.
     has_unowned_rows: bool,
-    /// Whether they are those of a key that was taken away, and all their pieces are still there.
-    can_load_afresh: bool,
     /// The owners of vanished pieces that new ones may be, although they do not match.
     maybe_moved: BTreeSet<u32>,
     /// The owners of vanished pieces whose copies have taken their place.
@@ -82,7 +80,6 @@ impl Loose {
         }
         loose.vanished = known.into_values().cloned().collect();
         loose.vanished.sort_by_key(|loaded| loaded.owner);
-        loose.can_load_afresh = loose.vanished.is_empty() && is_keyed_by_pieces(stored);
         if let Some(first) = loose.vanished.iter().find(|gone| loose.originals.contains(&gone.owner)) {
             loose.cause.get_or_insert_with(|| (first.piece.clone(), "has been moved".into()));
             loose.stale.extend(&loose.originals);
@@ -178,7 +175,7 @@ impl Loose {
             !self.drops_vanished && (self.maybe_moved.contains(&gone.owner) || self.stale.contains(&gone.owner))
         };
         let mut owners: BTreeSet<_> = self.vanished.iter().filter(is_at_stake).map(|gone| gone.owner).collect();
-        let why = if self.has_unowned_rows && !self.can_load_afresh {
+        let why = if self.has_unowned_rows {
             owners.insert(Receipt::UNOWNED);
             "some stored rows are not known to be from any file, so loading files could hold them twice".into()
         } else if let Some(gone) = self.vanished.iter().find(is_at_stake) {
@@ -203,7 +200,7 @@ impl Loose {
             .filter(|owner| self.drops_vanished || (allow_loss && self.maybe_moved.contains(owner)));
         vanished
             .chain(self.originals.iter().copied())
-            .chain(((allow_loss || self.can_load_afresh) && self.has_unowned_rows).then_some(Receipt::UNOWNED))
+            .chain((allow_loss && self.has_unowned_rows).then_some(Receipt::UNOWNED))
             .collect()
     }
 
@@ -212,13 +209,4 @@ impl Loose {
         let skipped: BTreeSet<u32> = wanted.iter().chain(&self.vanished).map(|loaded| loaded.owner).collect();
         self.listed.iter().filter(|loaded| !skipped.contains(&loaded.owner)).cloned().chain(wanted).collect()
     }
-}
-
-/// Whether each stored row of a table that had a key says which of the manifest's pieces it is from.
-fn is_keyed_by_pieces(stored: &Snapshot) -> bool {
-    let Some(keyed) = &stored.manifest.keyed else { return false };
-    let owners: BTreeSet<i64> = stored.manifest.pieces.iter().map(|loaded| loaded.owner.into()).collect();
-    let files = stored.receipts.values().flat_map(|receipt| &receipt.files).chain(&keyed.shadows);
-    let mut origins = files.filter_map(|file| file.holds).flat_map(|holds| <[i64; 2]>::from(holds.origins));
-    stored.receipts.values().all(|receipt| receipt.is_keyed()) && origins.all(|origin| owners.contains(&origin))
 }

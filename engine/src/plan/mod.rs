@@ -33,7 +33,7 @@ pub use status::{SpanState, SpanStatus, Status, TableStatus};
 
 use crate::connector::{Input, Piece};
 use crate::error::{Error, Result};
-use crate::project::{Project, Table};
+use crate::project::{Keying, Project, Table};
 use crate::run::{Ledger, Options};
 use crate::sql::BoundModel;
 use crate::table::{Feed, Lake, Part, Receipt, Shape, Shared, Snapshot};
@@ -246,6 +246,13 @@ impl Node<'_> {
         let found = within.filter_map(|receipt| receipt.elsewhere).map(|time| self.table.calendar().round_out(time));
         let hull = found.fold(self.inherited, Span::hull);
         Span::new(self.table.start.unwrap_or(hull.start), self.table.end.unwrap_or(hull.end))
+    }
+
+    /// What the stored rows of a source were chosen by, if it no longer has a key. A database's are no pieces' rows.
+    pub fn former_keying(&self) -> Option<Keying> {
+        let manifest = &self.stored.manifest;
+        let keyed = manifest.keyed.as_ref().filter(|keyed| keyed.position.is_none() || !manifest.pieces.is_empty())?;
+        self.table.source()?.keying.is_none().then(|| Keying { key: keyed.key.clone(), cursor: keyed.cursor.clone() })
     }
 
     /// Whether the stored rows were placed by another column than the project's.

@@ -82,6 +82,7 @@ impl Graph<'_> {
         node.involved
             && node.error.is_none()
             && !node.is_relaid()
+            && node.former_keying().is_none()
             && !node.has_pieces_to_split()
             && node.columns == node.stored.columns()
             && (0..node.slots.len()).all(is_fresh)

@@ -45,7 +45,7 @@ impl Graph<'_> {
             }
             let is_mirror = node.table.source().is_some_and(|source| source.connector.mirror().is_some());
             if let Some(loose) = node.loose.as_ref().filter(|loose| loose.has_work())
-                && !(self.request.allow_loss || is_mirror || node.is_relaid())
+                && !(self.request.allow_loss || is_mirror || node.is_relaid() || node.former_keying().is_some())
             {
                 node.error =
                     loose.refuse_loss(node.owned(self.project)).err().map(|error| error.about(&node.table.name));

@@ -112,6 +112,7 @@ impl Node<'_> {
     fn has_work(&self) -> bool {
         self.has_pieces_to_split()
             || self.is_relaid()
+            || self.former_keying().is_some()
             || self.slots.iter().any(|slot| !matches!(slot.state, State::Idle | State::Fresh))
             || !self.receipts().all(|receipt| receipt.fits(&self.columns))
     }

@@ -165,7 +165,7 @@ impl Table {
 
     /// Changes with whatever could make stored rows fail their checks. `None` if there are none.
     pub fn checks_hash(&self) -> Option<u64> {
-        let parts = || json!([self.checks, self.layout, Meaning::CURRENT]);
+        let parts = || json!([self.checks, self.layout, self.keying().is_some(), Meaning::CURRENT]);
         (self.checks != Checks::default()).then(|| super::entry::fingerprint(&parts()))
     }
 

@@ -54,6 +54,7 @@ impl Graph<'_> {
             let Some(source) = node.table.source().filter(|_| node.involved && node.error.is_none()) else { continue };
             let is_misfit = || !ledger.has_split(index) && !node.receipts().all(|receipt| receipt.fits(&node.columns));
             let outcome = match (&node.loose, source.connector.mirror()) {
+                _ if node.former_keying().is_some() => self.unkey(index, ledger),
                 (Some(loose), Some(mirror)) if loose.has_work() => self.pull(index, source, mirror, ledger),
                 (Some(loose), None) if loose.has_work() || (source.keying.is_some() && is_misfit()) => {
                     self.load_pieces(index, source, ledger)

@@ -45,6 +45,16 @@ impl Owned<'_> {
         Ok(counts)
     }
 
+    /// The owner and the length of each run of rows in a keyed table's files.
+    pub(super) fn origins(self, files: &[DataFile]) -> Result<Runs> {
+        let mut runs = Runs::new();
+        self.visit_runs(files.iter(), &[], &mut |owner, batch| {
+            extend_runs(&mut runs, owner, batch.num_rows() as u64);
+            Ok(())
+        })?;
+        Ok(runs)
+    }
+
     /// Passes on these owners' rows in the spans that meet `range`, and those of theirs that lost in a keyed table.
     pub(super) fn visit(
         self,
@@ -74,14 +84,24 @@ impl Owned<'_> {
         columns: &[Column],
         visit: &mut dyn FnMut(u32, RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        let owner_of = |origin: i64| u32::try_from(origin).unwrap_or(Receipt::UNOWNED);
         let may_hold = |file: &&DataFile| {
             let (low, high) = file.holds.unwrap_or_default().origins;
             owners.range(owner_of(low.max(0))..).next().is_some_and(|owner| i64::from(*owner) <= high)
         };
+        self.visit_runs(files.iter().filter(may_hold), columns, &mut |owner, batch| {
+            if owners.contains(&owner) { visit(owner, batch) } else { Ok(()) }
+        })
+    }
+
+    fn visit_runs<'f>(
+        self,
+        files: impl Iterator<Item = &'f DataFile>,
+        columns: &[Column],
+        visit: &mut dyn FnMut(u32, RecordBatch) -> Result<()>,
+    ) -> Result<()> {
         let origin = ORIGIN.to_owned();
         let names: Vec<_> = columns.iter().map(|column| &column.name).chain([&origin]).collect();
-        for file in files.iter().filter(may_hold) {
+        for file in files {
             let hint = format!("restore it, or `spanwise rebuild {} --all`", self.table.name);
             for batch in read_file(&*self.project.store, &self.stored.folder, file, &names, hint)? {
                 let batch = batch?;
@@ -89,11 +109,13 @@ impl Owned<'_> {
                 let origins = origins.ok_or_else(|| Error::internal("a keyed file has no origins"))?;
                 let mut runs = Runs::new();
                 origins.values().iter().for_each(|origin| extend_runs(&mut runs, owner_of(*origin), 1));
-                for_each_run(std::iter::once(Ok(batch)), &runs, |owner, batch| {
-                    if owners.contains(&owner) { visit(owner, batch) } else { Ok(()) }
-                })?;
+                for_each_run(std::iter::once(Ok(batch)), &runs, &mut *visit)?;
             }
         }
         Ok(())
     }
+}
+
+fn owner_of(origin: i64) -> u32 {
+    u32::try_from(origin).unwrap_or(Receipt::UNOWNED)
 }

@@ -18,7 +18,7 @@ use super::{Ledger, Options, TableReport};
 use crate::budget::Share;
 use crate::error::{Error, Result};
 use crate::plan::Graph;
-use crate::project::{Keying, Project, Table};
+use crate::project::{Project, Table};
 use crate::table::{Loaded, Manifest, Part, PartitionWriter, Receipt, Shape, Snapshot};
 use crate::time::{Span, Zone};
 use crate::values::{Column, Evidence, Type, schema_of};
@@ -44,10 +44,8 @@ impl Graph<'_> {
     fn resplit_table(&mut self, index: usize, ledger: &mut Ledger) -> Result<()> {
         let node = &self.nodes[index];
         let table = node.table;
-        // If its key has been taken away, the rows keep their marks until its files have been read again.
-        let manifest = &node.stored.manifest;
-        let former = manifest.keyed.as_ref().filter(|_| !manifest.pieces.is_empty());
-        let former = former.map(|keyed| Keying { key: keyed.key.clone(), cursor: keyed.cursor.clone() });
+        // A key that has been taken away holds until the rows have been split.
+        let former = node.former_keying();
         if let Some((source, keying)) = table.source().zip(table.keying().or(former.as_ref())) {
             return self.relay_keyed(index, source, keying, ledger);
         }

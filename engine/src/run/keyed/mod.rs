@@ -16,6 +16,7 @@ mod ranges;
 mod resolve;
 mod rewrite;
 mod spans;
+mod unkey;
 mod upsert;
 
 use std::collections::{BTreeMap, BTreeSet};

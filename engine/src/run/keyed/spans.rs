@@ -35,7 +35,7 @@ fn as_shown(columns: &[Column], fetched: &Shape) -> Arc<Shape> {
     Arc::new(Shape { headers: fetched.headers.clone(), ..with_evidence(columns, |name| fetched.evidence_of(name)) })
 }
 
-fn with_evidence(columns: &[Column], evidence: impl Fn(&str) -> Evidence) -> Shape {
+pub(super) fn with_evidence(columns: &[Column], evidence: impl Fn(&str) -> Evidence) -> Shape {
     let evidence = columns.iter().map(|column| evidence(&column.name)).collect();
     Shape { columns: columns.to_vec(), evidence, ..Shape::default() }
 }
