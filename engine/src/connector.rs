@@ -144,6 +144,11 @@ pub trait Source: Send + Sync {
         piece.id.clone()
     }
 
+    /// A piece's identity without the ending that says how it is compressed.
+    fn unpacked_name<'a>(&self, identity: &'a str) -> &'a str {
+        identity
+    }
+
     /// The name of a piece in messages.
     fn describe(&self, piece: &Piece) -> String {
         piece.id.clone()

@@ -13,7 +13,7 @@ use super::folder::{Folder, Listed, ListedFile};
 use super::pattern::{Pattern, fixed_folders};
 use super::watch::Checksum;
 use super::{listing, tables};
-use crate::formats::{Dialect, Section, with_dialect_keys};
+use crate::formats::{Dialect, Format, Section, with_dialect_keys};
 
 pub(crate) const SOURCE_KEYS: &[&str] = with_dialect_keys!["path"];
 
@@ -166,6 +166,10 @@ impl Source for Files {
     fn identity(&self, piece: &Piece) -> String {
         let folders = fixed_folders(self.written.split("{{").next().unwrap_or_default());
         format!("{}{}", folders.trim_start_matches("./"), piece.id)
+    }
+
+    fn unpacked_name<'a>(&self, identity: &'a str) -> &'a str {
+        Format::without_packing(identity)
     }
 
     fn describe(&self, piece: &Piece) -> String {

@@ -17,6 +17,7 @@ const USEFUL_ROWS: usize = 2048;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 /// Bounds a batch of sparse rows, which has a cell for every column of every row.
 const MAX_CELLS: usize = 4 << 20;
+pub(super) const BOM: &[u8] = b"\xef\xbb\xbf";
 
 pub(super) struct Chunks<'a> {
     reader: Box<dyn Read + 'a>,

@@ -4,7 +4,7 @@ use spanwise_engine::connector::Intake;
 use spanwise_engine::values::Cell;
 use spanwise_engine::{Error, Result};
 
-use super::chunks::{Chunks, Rows};
+use super::chunks::{BOM, Chunks, Rows};
 use super::csv_header::Header;
 use super::csv_scan::Scanner;
 use super::{Dialect, csv_header};
@@ -30,7 +30,10 @@ pub(super) fn read_rows(
         let data = chunks.bytes();
         let mut scanner = Scanner::new(data, header.marks, chunks.is_last);
         let is_blank = |cell: &Cell| data.get(cell.range()).is_some_and(|text| text.trim_ascii().is_empty());
-        let is_name = |(cell, name): (&Cell, &String)| data.get(cell.range()) == Some(name.as_bytes());
+        let is_name = |(cell, name): (&Cell, &String)| {
+            // Files that were joined with `cat` keep their byte-order marks.
+            data.get(cell.range()).is_some_and(|text| text.strip_prefix(BOM).unwrap_or(text) == name.as_bytes())
+        };
         while !rows.is_full() {
             let start = scanner.at;
             match scanner.record(&mut fields, &mut rows.unescaped) {

@@ -5,7 +5,7 @@
 //! a title, and a warning says so. Where the first line could be anything but a header, that is an error.
 
 use foldhash::HashMap;
-use spanwise_engine::values::{MAX_COLUMNS, folded, is_null_marker, looks_like_value, same_name};
+use spanwise_engine::values::{MAX_COLUMNS, folded, is_null_marker, looks_like_time, looks_like_value, same_name};
 use spanwise_engine::{Error, Result};
 
 use super::Dialect;
@@ -41,7 +41,9 @@ impl Line {
     }
 
     fn first_value(&self) -> Option<&String> {
-        self.cells.iter().find(|cell| looks_like_value(cell))
+        // A line of a log is one cell, which starts with its time.
+        let starts_with_time = |cell: &str| cell.split_once(' ').is_some_and(|(first, _)| looks_like_time(first));
+        self.cells.iter().find(|cell| looks_like_value(cell) || starts_with_time(cell))
     }
 
     /// `#` alone is a usual name for a column of row numbers.
@@ -69,7 +71,11 @@ pub(super) fn find(lines: &[Line], dialect: &Dialect, place: &dyn Fn(usize) -> S
         return Ok(Header { names: names.clone(), lines: 0, warnings: Vec::new() });
     }
     let at = match dialect.skip {
-        Some(_) => 0,
+        Some(0) => 0,
+        Some(skip) => match lines[0].first_value().filter(|_| !lines[0].names_a_column(dialect)) {
+            Some(value) => return Err(misplaced(&lines[0], value, skip).at(place(lines[0].number))),
+            None => 0,
+        },
         None => position(lines, dialect).map_err(|error| error.at(place(lines[0].number)))?,
     };
     let place = place(lines[at].number);
@@ -103,6 +109,15 @@ fn position(lines: &[Line], dialect: &Dialect) -> Result<usize> {
         None if is_named(&lines[0]) => Ok(0),
         None => doubt(lines).map_or(Ok(0), Err),
     }
+}
+
+/// Titles vary in length, so a number that is right for one file can land on a row of the next.
+fn misplaced(line: &Line, value: &str, skip: usize) -> Error {
+    let name = line.cells.iter().find(|cell| !cell.is_empty()).map_or("", |cell| cell);
+    Error::data(format!("the line after skip = {skip} holds {}, so it may be no header", spanwise_engine::quote(value)))
+        .hint(format!(
+            "check `skip`; if it is the header, declare a column of it, such as columns = {{ {name:?} = \"text\" }}"
+        ))
 }
 
 /// Why the first line may not be the header.

@@ -55,7 +55,8 @@ pub(super) fn read(
                         Ok(end) => Ok((if expect == Expect::Anything { expect } else { Expect::CommaOrClose }, end)),
                         Err(Fault::Syntax(error)) if is_cut_short(&error) && !chunks.is_last => break,
                         Err(Fault::Syntax(error)) if expect == Expect::Anything && is_json_line(&data[at..]) => {
-                            Err(invalid(&error))
+                            let error = Error::data(invalid(&error).message());
+                            Err(error.hint("fix the input, or set such lines aside: bad_rows = 10"))
                         }
                         Err(Fault::Syntax(error)) => return Err(invalid(&error).at(chunks.place(at + error.index))),
                         Err(Fault::Record(error)) => Err(error),

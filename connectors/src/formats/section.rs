@@ -11,14 +11,13 @@ use spanwise_engine::Result;
 use spanwise_engine::connector::{Intake, Portion};
 use spanwise_engine::store::Blob;
 
-use super::chunks::Chunks;
+use super::chunks::{BOM, Chunks};
 use super::container::refuse_other;
 use super::csv_header::{self, Header};
 use super::{Dialect, Format, csv, json, typed};
 
 /// How far to look for the start of a record.
 const WINDOW: u64 = 1 << 20;
-const BOM: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Clone)]
 pub(crate) enum Section {

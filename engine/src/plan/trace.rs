@@ -101,6 +101,12 @@ impl Tracer<'_> {
         for (old, _) in &moves {
             missing.remove(&*old.name);
         }
+        let matched: HashSet<&str> = moves.iter().map(|(_, piece)| &*piece.id).collect();
+        unmatched.retain(|piece| !matched.contains(&*piece.id));
+        for (old, piece) in self.repacked(&missing, &unmatched) {
+            missing.remove(&*old.name);
+            moves.push((old, piece));
+        }
         let incomplete: HashSet<u32> = missing.values().map(|old| old.owner).collect();
         let renamed = |(old, piece): (&Loaded, &Piece)| {
             (old.name.clone(), self.renamed(old, piece, !incomplete.contains(&old.owner)))
@@ -108,6 +114,16 @@ impl Tracer<'_> {
         let moved: HashMap<_, _> = moves.into_iter().map(renamed).collect();
         present.retain(|(own, piece)| vanished.may_have(piece) && !moved.contains_key(&own.name));
         Ok(Fates { moved, copied: self.copied(vanished, &present) })
+    }
+
+    /// The files that were compressed or unpacked where they lay, as `a.csv` becomes `a.csv.gz`.
+    fn repacked<'k>(&self, missing: &HashMap<&str, &'k Loaded>, new: &[&'k Piece]) -> Vec<(&'k Loaded, &'k Piece)> {
+        let connector = &self.source.connector;
+        let vanished = missing.iter().filter(|_| !new.is_empty());
+        let mut vanished: HashMap<_, _> = vanished.map(|(name, old)| (connector.unpacked_name(name), *old)).collect();
+        let original =
+            |piece: &&'k Piece| Some((vanished.remove(connector.unpacked_name(&connector.identity(piece)))?, *piece));
+        new.iter().filter_map(original).collect()
     }
 
     /// An upload starts out empty, and must not be given the arrival of some other empty file.
@@ -142,7 +158,8 @@ impl Tracer<'_> {
             let content = own.content?;
             let now = if own.piece.version == piece.version { content.checksum } else { self.checksum(piece)? };
             let is_copy = content.is_copy || now != content.checksum;
-            let old = vanished.take(piece, now, |old| is_copy && self.is_no_coincidence(old, piece))?;
+            let is_either_a_copy = |old: &Loaded| is_copy || old.content.is_some_and(|old| old.is_copy);
+            let old = vanished.take(piece, now, |old| is_either_a_copy(old) && self.is_no_coincidence(old, piece))?;
             Some((old.name.clone(), piece.id.clone()))
         };
         present.iter().filter_map(original).collect()
@@ -176,7 +193,8 @@ impl Tracer<'_> {
         if self.source.by_arrival {
             piece.arrived = old.piece.arrived;
         }
-        if (name_counts && is_whole) || !self.has_same_constants(old, new) || old.piece.version.is_empty() {
+        let has_other_rows = old.piece.bytes != new.bytes || !self.has_same_constants(old, new);
+        if (name_counts && is_whole) || has_other_rows || old.piece.version.is_empty() {
             piece.version.clear();
         }
         Loaded { name: self.source.connector.identity(new), piece, ..old.clone() }

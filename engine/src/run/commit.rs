@@ -81,6 +81,7 @@ impl<'a> Pass<'a> {
         self.export();
         if !self.again {
             (0..self.graph.nodes.len()).for_each(|index| self.check_stored(index));
+            (0..self.graph.nodes.len()).for_each(|index| self.graph.warn_of_missed_renames(index));
         }
         Ok((!self.again || self.graph.options.stop.is_requested()).then(|| self.ledger.report(&self.graph)))
     }

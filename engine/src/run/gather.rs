@@ -209,7 +209,7 @@ impl<'a> Gather<'a> {
         rows.restart();
         let typed = intake::read(self.table, scope, input, columns, Some(&mut rows))?;
         if rows.rows == 0 && loaded.rows > 0 && !self.allow_loss && !self.source.drop_vanished {
-            return Err(self.came_back_empty(loaded)?);
+            return Err(typed.all_bad().map_or_else(|| self.came_back_empty(loaded), Ok)?);
         }
         let checksums = input.checksums()?;
         typed.warnings.iter().for_each(|warning| (self.options.on_event)(Event::Warning(warning)));

@@ -46,7 +46,9 @@ impl<'a> Job<'a> {
             let piece =
                 self.terms.pieces.first().filter(|_| self.terms.listed).map(|piece| source.connector.describe(piece));
             let rows = self.table.layout.describe_rows([(span, had)]);
-            return Err(piece.into_iter().fold(came_back_empty(had, &rows), Error::at));
+            return Err(typed
+                .all_bad()
+                .unwrap_or_else(|| piece.into_iter().fold(came_back_empty(had, &rows), Error::at)));
         }
         let mut staged = self.stage(typed.shape.into(), written);
         let receipt = Arc::make_mut(&mut staged.receipt);

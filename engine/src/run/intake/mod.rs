@@ -49,7 +49,16 @@ pub(super) struct Typed {
     /// How many rows were outside the scope.
     pub outside: u64,
     pub bad_rows: Vec<BadRow>,
+    /// The fault of the first of them.
+    pub first_fault: Option<Error>,
     pub warnings: Vec<String>,
+}
+
+impl Typed {
+    /// Why an input gave no rows, if that is because they are bad.
+    pub fn all_bad(&self) -> Option<Error> {
+        self.first_fault.clone().map(|fault| fault.about("every row is bad, so the stored ones stay; the first"))
+    }
 }
 
 enum Fault {
@@ -158,6 +167,7 @@ impl Intake for Typing<'_, '_> {
         let text =
             self.source.exclude.is_empty().then(|| written[..written.floor_char_boundary(MAX_BAD_ROW_BYTES)].into());
         self.typed.bad_rows.push(BadRow::new(&error, text, &self.source.secrets));
+        self.typed.first_fault.get_or_insert(error);
         Ok(())
     }
 
