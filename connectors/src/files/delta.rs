@@ -47,6 +47,9 @@ struct Version {
     /// Whether it is listed for only some of its rows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     straddles: bool,
+    /// Where no piece stands for the table's columns: their hash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    columns: Option<u64>,
 }
 
 pub(super) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn Source>> {
@@ -77,8 +80,8 @@ pub(super) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn S
     }))
 }
 
-fn piece(file: &LiveFile, straddles: bool) -> Piece {
-    let version = Version { modified: file.modified, partition: file.partition.clone(), straddles };
+fn piece(file: &LiveFile, straddles: bool, columns: Option<u64>) -> Piece {
+    let version = Version { modified: file.modified, partition: file.partition.clone(), straddles, columns };
     let version = serde_json::to_string(&version).unwrap_or_default();
     Piece { id: file.path.clone(), version, bytes: file.bytes, arrived: None }
 }
@@ -87,11 +90,15 @@ fn version(piece: &Piece) -> Version {
     serde_json::from_str(&piece.version).unwrap_or_default()
 }
 
-fn all_pieces(snapshot: &DeltaSnapshot) -> Vec<Piece> {
+fn columns_hash(snapshot: &DeltaSnapshot) -> u64 {
     let columns = snapshot.schema.fields().iter().map(|field| format!("{}\0{}\0", field.name(), field.data_type()));
-    let version = format!("{:x}", xxhash_rust::xxh3::xxh3_64(columns.collect::<String>().as_bytes()));
+    xxhash_rust::xxh3::xxh3_64(columns.collect::<String>().as_bytes())
+}
+
+fn all_pieces(snapshot: &DeltaSnapshot) -> Vec<Piece> {
+    let version = format!("{:x}", columns_hash(snapshot));
     let log = Piece { id: LOG.into(), version, bytes: 0, arrived: None };
-    std::iter::once(log).chain(snapshot.files.iter().map(|file| piece(file, false))).collect()
+    std::iter::once(log).chain(snapshot.files.iter().map(|file| piece(file, false, None))).collect()
 }
 
 impl Delta {
@@ -128,6 +135,7 @@ impl Source for Delta {
         };
         let mut pieces = BTreeMap::<i64, Vec<Piece>>::new();
         let mut listed = 0;
+        let columns = columns_hash(&snapshot);
         for file in &snapshot.files {
             let place = || format!("{}/{}", self.shown, file.path);
             let times = snapshot.times_in(file, time, &self.calendar, &self.input_zone);
@@ -136,7 +144,7 @@ impl Source for Delta {
             if wanted.is_empty() {
                 continue;
             }
-            let piece = piece(file, !self.calendar.span_at(times.start).covers(times));
+            let piece = piece(file, !self.calendar.span_at(times.start).covers(times), Some(columns));
             for span in self.calendar.spans(Span::new(self.calendar.span_at(wanted.start).start, wanted.end)) {
                 pieces.entry(span.start).or_default().push(piece.clone());
                 listed += 1;

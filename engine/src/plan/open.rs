@@ -247,7 +247,7 @@ impl<'a> Node<'a> {
         let had_pieces = || {
             let same_origin = self.stored.root.as_ref().is_some_and(|root| root.origin == table.origin());
             let has_pieces = self.stored.receipts.values().any(|receipt| !receipt.pieces.is_empty());
-            same_origin && (has_pieces || !self.stored.manifest.pieces.is_empty())
+            same_origin && (has_pieces || !self.stored.manifest.pieces.is_empty() || source.drop_vanished)
         };
         let mut pieces: BTreeMap<i64, Vec<Piece>> = BTreeMap::new();
         let mut loose = Vec::new();

@@ -94,7 +94,7 @@ impl Graph<'_> {
             .then(|| (self.round_deadline(ledger), first_new));
         let mut gathered = gather.run((self, index), loose.to_load(), |wanted| loose.with_all_that_remain(wanted))?;
         node.table.add_declared(&mut gathered.columns);
-        self.name_gathered_columns(index, &mut gathered);
+        self.name_gathered_columns(index, &mut gathered, &gone);
         let began = Instant::now();
         let load = match &source.keying {
             Some(keying) => self.upsert_pieces(index, keying, &mut gathered, &gone, ledger.run)?,

@@ -2,6 +2,8 @@
 //! that has a column gives it its name, in whatever order they were loaded. A column that none has
 //! any longer goes.
 
+use std::collections::BTreeSet;
+
 use super::Event;
 use super::gather::Gathered;
 use crate::plan::Graph;
@@ -71,9 +73,10 @@ impl Graph<'_> {
     }
 
     /// For files that rank by their names.
-    pub(super) fn name_gathered_columns(&self, index: usize, gathered: &mut Gathered) {
+    pub(super) fn name_gathered_columns(&self, index: usize, gathered: &mut Gathered, gone: &BTreeSet<u32>) {
         let manifest = &self.nodes[index].stored.manifest;
-        let stored = manifest.pieces.iter().filter_map(|old| Some((&old.name, &**manifest.shapes.get(old.shape)?)));
+        let staying = manifest.pieces.iter().filter(|old| !gone.contains(&old.owner));
+        let stored = staying.filter_map(|old| Some((&old.name, &**manifest.shapes.get(old.shape)?)));
         let mut files: Vec<_> = gathered.sound().map(|read| (&read.loaded.name, &read.shape)).chain(stored).collect();
         files.sort_by_key(|(name, _)| *name);
         files.dedup_by_key(|(name, _)| *name);

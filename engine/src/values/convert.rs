@@ -77,7 +77,7 @@ pub(crate) fn convert(
         Type::BigInt => reader.integers::<Int64Type>(),
         Type::Decimal(precision, scale) => reader.decimals(*precision, *scale),
         Type::Double => reader.doubles(),
-        Type::Float => reader.primitives::<Float32Type>(|_, _| None, |text| float(&spelling.number(text))),
+        Type::Float => reader.primitives::<Float32Type>(|_, _| None, |text| float(&spelling.declared_number(text))),
         Type::Timestamp => reader.timestamps(),
         Type::Date => reader.dates(),
         Type::Boolean => reader.booleans(),
@@ -165,6 +165,8 @@ impl Reader<'_> {
                 Error::data(format!("{value} does not exist in {}: clocks skipped it", self.spelling.zone.name()))
                     .hint("set input_timezone to the zone that the input is written in")
             }
+            _ if ty.is_time() && text.starts_with("0000-00-00") => Error::data(format!("{value} is not a {ty}"))
+                .hint(format!("if it stands for none, set null = [{value}]")),
             _ if ty.is_time()
                 && is_number(text)
                 && text.trim().split('.').next().is_some_and(|days| days.len() == 5) =>
@@ -178,10 +180,13 @@ impl Reader<'_> {
             }
             _ if ty.is_time() => Error::data(format!("{value} is not a {ty}"))
                 .hint("fix the input, or say how it is written, such as date_format = \"%d/%m/%Y %H:%M\""),
-            _ if is_number(&self.spelling.number(text)) && *ty != Type::Boolean => {
+            _ if is_number(&self.spelling.declared_number(text)) && *ty != Type::Boolean => {
                 Error::data(format!("{value} does not fit {ty} exactly"))
             }
-            _ if self.spelling.decimal_comma.is_none() && is_number(&ungroup(text, '.', ',')) && text.contains(',') => {
+            _ if self.spelling.decimal_comma.is_none()
+                && (is_number(&ungroup(text, '.', ',')) || Spelling::is_grouped_number(text))
+                && text.contains(',') =>
+            {
                 Error::data(format!("{value} is not a {ty}"))
                     .hint("set decimal_comma = true if its comma is a decimal point, or false if it groups thousands")
             }
@@ -202,7 +207,7 @@ impl Reader<'_> {
                 value.try_into().ok()
             },
             |text| {
-                let value = Number::parse(&spelling.number(text)).and_then(|number| number.scaled(0));
+                let value = Number::parse(&spelling.declared_number(text)).and_then(|number| number.scaled(0));
                 value.and_then(|value| value.try_into().ok()).ok_or(Unreadable::NotATime)
             },
         );
@@ -232,7 +237,7 @@ impl Reader<'_> {
                 respelled |= scale > 0 && (text.last() == Some(&b'0') || point == b',');
                 usual(digits, scale)
             },
-            |text| general(&spelling.number(text)),
+            |text| general(&spelling.declared_number(text)),
         );
         if any {
             self.evidence

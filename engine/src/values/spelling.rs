@@ -14,6 +14,7 @@ use crate::time::Zone;
 const NULL_MARKERS: [&str; 9] = ["NA", "N/A", "#N/A", "<NA>", "NULL", "(NULL)", "\\N", "None", "NaT"];
 /// As Python, R and JavaScript print them.
 const NOT_FINITE: [&str; 8] = ["NaN", "nan", "inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity"];
+const GROUPING_MARKS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 /// Enough to tell what a column seems to hold.
 const SAMPLED_VALUES: usize = 16;
 
@@ -86,6 +87,20 @@ impl Spelling {
         }
     }
 
+    /// Where a number is expected, spaces and apostrophes group thousands too. Elsewhere `123 456` may be a code.
+    pub(super) fn declared_number<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let text = text.trim();
+        match text.chars().find(|c| GROUPING_MARKS.contains(c)) {
+            Some(mark) => ungroup(text, mark, if self.decimal_comma == Some(true) { ',' } else { '.' }),
+            None => self.number(text),
+        }
+    }
+
+    /// Whether declaring its column as a number would let `text` be read, perhaps with `decimal_comma`.
+    pub fn is_grouped_number(text: &str) -> bool {
+        text.contains(GROUPING_MARKS) && is_any_number(&text.replace(GROUPING_MARKS, ""))
+    }
+
     /// Refuses to take for text a column that is all numbers but for its commas.
     pub fn refuse_decimal_commas(&self, cells: Cells) -> Result<(), Misfit> {
         let has_value = |row: &usize| !cells.cells[*row].is_null() && !self.marks_null(cells.get(*row));
@@ -123,7 +138,7 @@ impl Spelling {
         };
         let is_amount = |row: usize| {
             let mut marks = cells.get(row).chars().filter(|c| !c.is_numeric());
-            !cells.cells[row].is_string() && marks.all(|c| c.is_whitespace() || ".,'$€£¥%".contains(c))
+            !cells.cells[row].is_string() && marks.all(|c| c.is_whitespace() || ".,'’$€£¥%".contains(c))
         };
         let is_time = |row: usize| looks_like_time(cells.get(row));
         let seeming = if mostly(&is_time) { Type::Timestamp } else { mostly(&is_amount).then_some(Type::Double)? };

@@ -112,6 +112,7 @@ impl Typing<'_, '_> {
             Type::Timestamp => {
                 ("times", spelling.missing_setting(cells.get(row)).unwrap_or(declaration(name, &seeming)))
             }
+            _ if Spelling::is_grouped_number(cells.get(row)) => ("numbers", declaration(name, &seeming)),
             _ => ("numbers", "fix the input".into()),
         };
         let hint =
