@@ -47,7 +47,9 @@ impl Graph<'_> {
         for name in absent.iter().filter(|name| table.declared_type(name).is_none() && !table.is_time(name)) {
             let others: Vec<_> = named.iter().filter(|column| !same_name(&column.name, name)).cloned().collect();
             // A model that still reads a renamed column must fail, rather than find only NULLs.
-            if renames.iter().any(|(from, _)| same_name(from, name)) || keeps_models(&others) {
+            let is_renamed = renames.iter().any(|(from, _)| same_name(from, name));
+            // An API may leave out a field for a while.
+            if is_renamed || (self.nodes[index].listed && keeps_models(&others)) {
                 named = others;
             }
         }
