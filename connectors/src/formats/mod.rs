@@ -10,6 +10,7 @@ mod dialect;
 mod header;
 mod json;
 mod json_record;
+mod map_keys;
 mod pointer;
 mod section;
 mod sheet;

@@ -12,6 +12,7 @@ use spanwise_engine::values::portable;
 use spanwise_engine::{Error, ParquetEncoder, Result};
 
 use super::csv_write::CsvWriter;
+use super::map_keys::TextKeys;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutputFormat {
@@ -62,7 +63,8 @@ enum Writer<W: Write + Send> {
 
 impl<W: Write + Send> Encoder<W> {
     pub fn new(out: W, format: OutputFormat, schema: SchemaRef, style: &Style) -> Result<Self> {
-        let mut json = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
+        let mut json =
+            arrow::json::WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(TextKeys));
         if let Some(format) = &style.timestamp_format {
             json = json.with_timestamp_tz_format(format.clone());
         }
@@ -142,8 +144,8 @@ fn without_formulas(batch: &RecordBatch) -> Result<RecordBatch> {
 /// Each value as JSON text.
 pub(crate) fn json_texts(array: &ArrayRef) -> Result<ArrayRef> {
     let batch = RecordBatch::try_from_iter([("with nested values", array.clone())])?;
-    let (field, options) =
-        (&with_finite_floats(&batch)?.schema_ref().fields()[0], EncoderOptions::default().with_explicit_nulls(true));
+    let field = &with_finite_floats(&batch)?.schema_ref().fields()[0];
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(TextKeys));
     let mut encoder = make_encoder(field, array, &options)?;
     let text = |row: usize| {
         let mut text = Vec::new();

@@ -7,6 +7,7 @@ mod link;
 mod pages;
 mod paging;
 mod signs;
+mod tally;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -22,7 +23,9 @@ use url::Url;
 use self::address::{GAP, add_secrets, shown};
 use self::client::{Client, Reply, web_url};
 use self::pages::{Fetched, Page};
-use self::paging::{Paging, Progress};
+use self::paging::{MAX_EMPTY_PAGES, Paging, Progress};
+use self::signs::Signs;
+use self::tally::check_unpaged;
 use crate::files::Target;
 use crate::formats::{Dialect, with_dialect_keys};
 
@@ -47,6 +50,7 @@ struct Http {
     calendar: Calendar,
     client: Client,
     paging: Option<Paging>,
+    has_key: bool,
     raw: Option<Arc<Target>>,
     dialect: Arc<Dialect>,
     concurrency: usize,
@@ -67,6 +71,7 @@ pub(crate) fn source(settings: &Settings, context: &Context) -> Result<Arc<dyn S
         calendar: calendar.clone(),
         client: Client::new(settings, &first)?,
         paging: settings.read("paginate", |paginate| Paging::parse(paginate, &dialect.records))?,
+        has_key: settings.get("key").is_some(),
         raw: settings.read("keep_raw", |path| Target::new(path, context))?,
         dialect,
         concurrency: settings.read("concurrency", |count| count.number(1..=256))?.unwrap_or(4) as usize,
@@ -85,31 +90,45 @@ impl Http {
         let mut previous = None;
         let mut next = Some(paging.first(home));
         while let Some(url) = next {
-            let name = format!("{name}, page {}", progress.pages + 1);
+            let name = format!("{name}, page {}", progress.tally.pages + 1);
             let placed = |error: Error| error.at(&name);
             let fail = |why: &str| Err(Error::data(why).at(&name).hint("check `paginate`"));
             if !asked.insert(url.clone()) {
                 return fail("the server named a page that it had sent already, so paging would never end");
-            } else if progress.pages >= paging.max_pages {
+            } else if progress.tally.pages >= paging.max_pages {
                 return fail(&format!("the span has more than max_pages = {} pages", paging.max_pages));
             }
             let reply = self.client.get(home, url).map_err(placed)?;
-            if let Some(previous) = previous.filter(|_| reply.status == StatusCode::NOT_FOUND) {
-                let count_rows = || fetched.count_rows();
-                return paging.check_not_found(reply.refusal(), &previous, progress.pages, count_rows).map_err(placed);
+            if let Some(previous) = previous.take().filter(|_| reply.status == StatusCode::NOT_FOUND) {
+                paging.check_not_found(reply.refusal(), &previous, &progress.tally).map_err(placed)?;
+                break;
             }
             let reply = reply.successful().map_err(placed)?;
             let page = Page::new(&reply, name.clone(), &self.dialect);
-            progress.pages += 1;
-            next = paging.next(home, &reply, &mut progress, || page.count_rows(&self.dialect)).map_err(placed)?;
-            if next.is_some() && !received.insert(asked.hasher().hash_one(reply.bytes().map_err(placed)?)) {
+            let signs = paging.signs(&reply);
+            progress.tally.add(page.hash_rows(&self.dialect)?, &signs);
+            next = paging.next(home, &reply, &signs, &mut progress).map_err(placed)?;
+            let is_gap = (1..=MAX_EMPTY_PAGES).contains(&progress.tally.empty_pages);
+            if next.is_some() && !is_gap && !received.insert(asked.hasher().hash_one(reply.bytes().map_err(placed)?)) {
                 return fail("the server sent the same page twice, so it seems to ignore the paging parameter");
             }
             fetched.keep(page)?;
-            previous = Some(reply);
+            previous = Some(signs);
         }
-        fetched.warning = progress.warning;
+        let warning = paging.check_rows(&progress.tally, self.has_key).map_err(|error| error.at(name))?;
+        fetched.warning = warning.map(|warning| warning.at(name).to_string()).or(progress.warning);
         Ok(())
+    }
+
+    fn fetch_one(&self, home: &Url, name: &str, fetched: &mut Fetched) -> Result<()> {
+        let reply = self.client.get(home, home.clone()).and_then(Reply::successful).map_err(|error| error.at(name))?;
+        let page = Page::new(&reply, name.into(), &self.dialect);
+        if self.paging.is_none() {
+            let signs = Signs::of(&reply, &self.dialect.records);
+            let warning = check_unpaged(&signs, || page.count_rows(&self.dialect)).map_err(|error| error.at(name))?;
+            fetched.warning = warning.map(|warning| warning.at(name).to_string());
+        }
+        fetched.keep(page)
     }
 }
 
@@ -122,12 +141,9 @@ impl Source for Http {
         let name = render(&self.shown, span, &self.calendar);
         let home = web_url(&render(&self.url, span, &self.calendar))?;
         let mut fetched = Fetched::new(self.dialect.clone());
-        if let Some(paging) = &self.paging {
-            self.fetch_pages(paging, &home, &name, &mut fetched)?;
-        } else {
-            let reply =
-                self.client.get(&home, home.clone()).and_then(Reply::successful).map_err(|error| error.at(&name))?;
-            fetched.keep(Page::new(&reply, name, &self.dialect))?;
+        match self.paging.as_ref().filter(|paging| !paging.is_off()) {
+            Some(paging) => self.fetch_pages(paging, &home, &name, &mut fetched)?,
+            None => self.fetch_one(&home, &name, &mut fetched)?,
         }
         self.raw.as_ref().map(|raw| fetched.save(raw, span)).transpose()?;
         Ok(Box::new(fetched))

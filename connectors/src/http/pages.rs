@@ -6,11 +6,13 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use foldhash::HashSet;
 use spanwise_engine::connector::{Input, Intake, Locate};
 use spanwise_engine::store::Blob;
 use spanwise_engine::time::Span;
 use spanwise_engine::values::Cells;
 use spanwise_engine::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::client::{BYTES_IN_MEMORY, Reply};
 use crate::files::Target;
@@ -40,8 +42,15 @@ impl Page {
     }
 
     pub fn count_rows(&self, dialect: &Dialect) -> Result<u64> {
-        let mut count = Count(0);
-        self.read(dialect, &mut count).map(|_| count.0)
+        self.survey(dialect, Rows::default()).map(|rows| rows.count)
+    }
+
+    pub fn hash_rows(&self, dialect: &Dialect) -> Result<Rows> {
+        self.survey(dialect, Rows { is_hashing: true, ..Rows::default() })
+    }
+
+    fn survey(&self, dialect: &Dialect, mut rows: Rows) -> Result<Rows> {
+        self.read(dialect, &mut rows).map(|_| rows)
     }
 
     fn read(&self, dialect: &Dialect, intake: &mut dyn Intake) -> Result<ControlFlow<()>> {
@@ -62,10 +71,6 @@ pub(super) struct Fetched {
 impl Fetched {
     pub fn new(dialect: Arc<Dialect>) -> Self {
         Self { warning: None, pages: Vec::new(), dialect, bytes_held: 0, overflow: None }
-    }
-
-    pub fn count_rows(&self) -> Result<u64> {
-        self.pages.iter().map(|page| page.count_rows(&self.dialect)).sum()
     }
 
     pub fn keep(&mut self, mut page: Page) -> Result<()> {
@@ -115,17 +120,36 @@ impl Input for Fetched {
     }
 }
 
-struct Count(u64);
+#[derive(Default)]
+pub(super) struct Rows {
+    pub count: u64,
+    /// Of the rows as they are written, in the formats of text.
+    pub hashes: HashSet<u64>,
+    is_hashing: bool,
+}
 
-impl Intake for Count {
+impl Intake for Rows {
     fn text(&mut self, _: &[(&str, Cells)], rows: usize, _: Locate) -> Result<ControlFlow<()>> {
-        self.0 += rows as u64;
+        self.count += rows as u64;
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn records(
+        &mut self,
+        _: &[(&str, Cells)],
+        rows: usize,
+        locate: Locate,
+        written: &dyn Fn(usize) -> String,
+    ) -> Result<ControlFlow<()>> {
+        if self.is_hashing {
+            self.hashes.extend((0..rows).map(|row| xxh3_64(written(row).as_bytes())));
+        }
+        self.text(&[], rows, locate)
     }
 
     /// A bad row takes up an offset too. The job decides whether it is an error.
     fn set_aside(&mut self, _: Error, _: &str) -> Result<()> {
-        self.0 += 1;
+        self.count += 1;
         Ok(())
     }
 

@@ -10,10 +10,13 @@ use url::Url;
 
 use super::client::Reply;
 use super::link::next_link;
-use super::signs::Signs;
+use super::signs::{Signs, marks_the_end};
+use super::tally::Tally;
 use crate::formats::{LAST_ITEM, Scalar, pointer, value_at, written};
 
 const MAX_PAGES: u64 = 10_000;
+/// Some APIs name a next page for ever, so that is believed for only so many empty pages in a row.
+pub(super) const MAX_EMPTY_PAGES: u64 = 3;
 
 pub(super) struct Paging {
     kind: Kind,
@@ -29,6 +32,8 @@ pub(super) struct Paging {
     records: Vec<String>,
     /// Whether any span has shown `next` to be right. Many APIs leave it out of a last page.
     has_matched: AtomicBool,
+    /// Whether totals and repeated rows are heeded.
+    is_checked: bool,
     pub max_pages: u64,
 }
 
@@ -38,23 +43,30 @@ enum Kind {
     Offset,
     Cursor,
     Link,
+    /// The first page is all that is wanted.
+    None,
 }
 
 /// How far a span's fetch has come.
 #[derive(Default)]
 pub(super) struct Progress {
-    pub pages: u64,
-    /// Counted only where pages are numbered.
-    rows: u64,
+    pub tally: Tally,
     pub warning: Option<String>,
 }
 
 impl Paging {
     pub fn parse(setting: &Setting, records: &[String]) -> Result<Self> {
-        const KINDS: [(&str, Kind); 4] =
-            [("page", Kind::Page), ("offset", Kind::Offset), ("cursor", Kind::Cursor), ("link", Kind::Link)];
+        const KINDS: [(&str, Kind); 5] = [
+            ("page", Kind::Page),
+            ("offset", Kind::Offset),
+            ("cursor", Kind::Cursor),
+            ("link", Kind::Link),
+            ("none", Kind::None),
+        ];
         let table = setting.table().ok();
-        table.map(|table| table.allow(&[&["type", "param", "start", "next", "more", "max_pages"]])).transpose()?;
+        table
+            .map(|table| table.allow(&[&["type", "param", "start", "next", "more", "check", "max_pages"]]))
+            .transpose()?;
         let named = table.map_or(Ok(setting), |table| table.require("type"))?;
         let kind = named.choice(&KINDS)?;
         let get = |key| table.and_then(|table| table.get(key));
@@ -70,6 +82,7 @@ impl Paging {
             start: number("start", u64::from(kind == Kind::Page))?,
             max_pages: number("max_pages", MAX_PAGES)?,
             more: get("more").map(|more| more.parse(pointer)).transpose()?,
+            is_checked: get("check").map_or(Ok(true), Setting::flag)?,
             records: records.into(),
             has_matched: AtomicBool::new(false),
             kind,
@@ -77,32 +90,40 @@ impl Paging {
         })
     }
 
+    pub fn is_off(&self) -> bool {
+        self.kind == Kind::None
+    }
+
     pub fn first(&self, url: &Url) -> Url {
         if self.is_numbered() { self.with_param(url, &self.start.to_string()) } else { url.clone() }
     }
 
-    /// `count_rows` counts those of this reply.
-    pub fn next(
-        &self,
-        home: &Url,
-        reply: &Reply,
-        progress: &mut Progress,
-        count_rows: impl Fn() -> Result<u64>,
-    ) -> Result<Option<Url>> {
-        let more = self.more(reply)?;
+    /// `progress` has counted this reply.
+    pub fn next(&self, home: &Url, reply: &Reply, signs: &Signs, progress: &mut Progress) -> Result<Option<Url>> {
+        let tally = &progress.tally;
+        let has_rows = tally.empty_pages == 0;
+        let more = self.more(reply, signs)?;
         if more == Some(false) {
-            return Ok(None);
+            return self.check_last(signs, tally).map(|()| None);
         }
         let promise = || match &self.more {
             Some(pointer) => more.map(|_| written(pointer)),
-            None => self.signs(reply).flag.and_then(|(place, has_more)| has_more.then_some(place)),
+            None => signs.flag.clone().and_then(|(place, has_more)| has_more.then_some(place)),
         };
         if self.is_numbered() {
-            let rows = count_rows()?;
-            progress.rows += rows;
-            let number = self.start + if self.kind == Kind::Page { progress.pages } else { progress.rows };
+            let number = self.start + if self.kind == Kind::Page { tally.pages } else { tally.rows };
+            let next = self.with_param(home, &number.to_string());
             // Servers may send short pages on the way, so only an empty one is the end.
-            return Ok((rows > 0 || promise().is_some()).then(|| self.with_param(home, &number.to_string())));
+            if has_rows || promise().is_some() {
+                return Ok(Some(next));
+            }
+            let Some(sign) = signs.of_more(self.pages_through(tally), || Ok(u64::MAX))? else { return Ok(None) };
+            if self.kind == Kind::Page && tally.empty_pages <= MAX_EMPTY_PAGES {
+                return Ok(Some(next));
+            }
+            let warning = format!("paging ended at a page without rows, although {sign} says that more follows");
+            progress.warning = self.is_checked.then_some(warning);
+            return Ok(None);
         }
         let given = self.given(reply)?;
         if let Scalar::Text(given) = &given
@@ -117,35 +138,46 @@ impl Paging {
             };
             // A feed that has caught up answers with no rows, and with the cursor that it was asked for.
             let is_same = next.path() == reply.url.path() && next.query() == reply.url.query();
-            return Ok((!is_same || promise().is_some() || count_rows()? > 0).then_some(next));
+            return Ok((!is_same || promise().is_some() || has_rows).then_some(next));
         }
         if let Some(sign) = promise() {
             return Err(self.cut_short(&sign));
         }
-        if (given == Scalar::Missing && progress.pages == 1) || self.is_in_row() {
-            progress.warning = self.check_unmatched(reply, progress.pages, count_rows)?;
+        if (given == Scalar::Missing && tally.pages == 1) || self.is_in_row() {
+            progress.warning = self.check_unmatched(signs, tally)?;
         }
         Ok(None)
     }
 
-    /// Fails unless a `refusal` with status 404 just means that `previous` was the last page.
-    /// `count_rows` counts those of all pages.
-    pub fn check_not_found(
-        &self,
-        refusal: Error,
-        previous: &Reply,
-        pages: u64,
-        count_rows: impl FnOnce() -> Result<u64>,
-    ) -> Result<()> {
-        let signs = self.signs(previous);
+    /// Judges the rows of all pages. Returns a warning.
+    pub fn check_rows(&self, tally: &Tally, has_key: bool) -> Result<Option<Error>> {
+        if self.is_checked { tally.check(has_key, !self.is_numbered() || self.start <= 1) } else { Ok(None) }
+    }
+
+    /// Fails if the reply gainsays its flag at `more`. A cursor does not: a feed's last page has one too.
+    fn check_last(&self, signs: &Signs, tally: &Tally) -> Result<()> {
+        let more = self.more.as_deref().map(written).unwrap_or_default();
+        let flag = signs.flag.clone().and_then(|(place, has_more)| has_more.then_some(place));
+        let pages =
+            || signs.of_pages_after(self.pages_through(tally)).filter(|_| self.kind != Kind::Offset && tally.rows > 0);
+        flag.or_else(pages).filter(|_| self.is_checked).map_or(Ok(()), |sign| {
+            Err(Error::data(format!("{more} ends paging, although {sign} says that more follows")).hint(
+                "point `more` at a flag that is true while more follows; if it does, set check = false in `paginate`",
+            ))
+        })
+    }
+
+    /// Fails unless a `refusal` with status 404 just means that the page before, with these `signs`, was the last.
+    pub fn check_not_found(&self, refusal: Error, signs: &Signs, tally: &Tally) -> Result<()> {
+        let pages = self.pages_through(tally);
         let is_flagged_last = matches!(signs.flag, Some((_, false)));
         let sign = match (&self.more, &self.next) {
             (Some(more), _) => Some(written(more)),
             _ if is_flagged_last => None,
             // The rows before `start` were not counted, so a total of rows tells nothing.
-            _ if self.kind == Kind::Page && self.start > 1 => signs.of_more(self.start - 1 + pages, || Ok(u64::MAX))?,
+            _ if self.kind == Kind::Page && self.start > 1 => signs.of_more(pages, || Ok(u64::MAX))?,
             _ if self.is_numbered() || self.is_in_row() => {
-                signs.of_more(pages, || Ok(self.start_row() + count_rows()?))?
+                signs.of_more(pages, || Ok(self.start_row() + tally.rows))?
             }
             (_, Some(next)) => Some(written(next)),
             (_, None) => Some("the header Link".into()),
@@ -160,6 +192,11 @@ impl Paging {
         matches!(self.kind, Kind::Page | Kind::Offset)
     }
 
+    /// The pages so far, with those that `start` leaves out.
+    fn pages_through(&self, tally: &Tally) -> u64 {
+        tally.pages + if self.kind == Kind::Page { self.start.saturating_sub(1) } else { 0 }
+    }
+
     /// The rows that are left out at the start. An offset of 1 may be that of the first row.
     fn start_row(&self) -> u64 {
         if self.kind == Kind::Offset && self.start > 1 { self.start } else { 0 }
@@ -171,15 +208,19 @@ impl Paging {
         below_records.is_some_and(|steps| steps.first().is_some_and(|step| step == LAST_ITEM))
     }
 
-    fn signs(&self, reply: &Reply) -> Signs {
-        Signs::of(reply, !self.records.is_empty())
+    pub fn signs(&self, reply: &Reply) -> Signs {
+        let mut signs = Signs::of(reply, &self.records);
+        if !self.is_checked {
+            (signs.total, signs.pages) = (None, None);
+        }
+        signs
     }
 
-    /// The flag at `more`, if that is set and the reply has a body.
-    fn more(&self, reply: &Reply) -> Result<Option<bool>> {
+    /// Whether more follows by the flag at `more`, if that is set and the reply has a body.
+    fn more(&self, reply: &Reply, signs: &Signs) -> Result<Option<bool>> {
         let Some(pointer) = self.more.as_ref().filter(|_| reply.body.size() > 0) else { return Ok(None) };
-        value_at(&reply.bytes()?, pointer)?.flag().map(Some).ok_or_else(|| {
-            let hint = match self.signs(reply).flag {
+        value_at(&reply.bytes()?, pointer)?.flag().map(|flag| Some(flag != marks_the_end(pointer))).ok_or_else(|| {
+            let hint = match &signs.flag {
                 Some((place, _)) => format!("check `more`; the reply has a flag at {place}"),
                 None => "check `more`, or leave it out if the last page has no such flag".into(),
             };
@@ -203,23 +244,21 @@ impl Paging {
     }
 
     /// Judges a page where `next` may be wrong, because it matched nothing. Returns a warning.
-    fn check_unmatched(
-        &self,
-        reply: &Reply,
-        pages: u64,
-        count_rows: impl Fn() -> Result<u64>,
-    ) -> Result<Option<String>> {
-        let signs = self.signs(reply);
+    fn check_unmatched(&self, signs: &Signs, tally: &Tally) -> Result<Option<String>> {
+        let has_rows = tally.empty_pages == 0;
         let next = self.next.as_deref().map(written);
-        if self.is_in_row() && count_rows()? == 0 {
+        if self.is_in_row() && !has_rows {
             return Ok(None);
         } else if let Some(next) = next.as_ref().filter(|_| self.is_in_row() && signs.flag.is_none()) {
             return Err(Error::data(format!("the last row has no cursor at {next}")).hint("check `next`"));
-        } else if let Some(sign) = signs.of_more(pages, &count_rows)? {
+        } else if let Some(sign) = signs.of_more(tally.pages, || Ok(tally.rows))? {
             return Err(self.cut_short(&sign));
+        } else if next.is_none() {
+            let hint = "if it is, set paginate = { type = \"cursor\", next = \"…\" }; if not, set check = false there";
+            return Ok(signs.doubt().filter(|_| self.is_checked).map(|doubt| doubt.hint(hint).to_string()));
         }
         let Some(next) = next.filter(|_| !self.has_matched.load(Ordering::Relaxed)) else { return Ok(None) };
-        Ok((count_rows()? > 0).then(|| format!("`next` matched nothing at {next}, so one page was taken for all")))
+        Ok(has_rows.then(|| format!("`next` matched nothing at {next}, so one page was taken for all")))
     }
 
     fn cut_short(&self, sign: &str) -> Error {
