@@ -32,7 +32,7 @@ pub(super) struct Paging {
     records: Vec<String>,
     /// Whether any span has shown `next` to be right. Many APIs leave it out of a last page.
     has_matched: AtomicBool,
-    /// Whether totals and repeated rows are heeded.
+    /// Whether totals, repeated rows and other doubts are heeded.
     is_checked: bool,
     pub max_pages: u64,
 }
@@ -115,7 +115,7 @@ impl Paging {
             let next = self.with_param(home, &number.to_string());
             // Servers may send short pages on the way, so only an empty one is the end.
             if has_rows || promise().is_some() {
-                return Ok(Some(next));
+                return self.check_number(reply, number).map(|()| Some(next));
             }
             let Some(sign) = signs.of_more(self.pages_through(tally), || Ok(u64::MAX))? else { return Ok(None) };
             if self.kind == Kind::Page && tally.empty_pages <= MAX_EMPTY_PAGES {
@@ -140,7 +140,10 @@ impl Paging {
             let is_same = next.path() == reply.url.path() && next.query() == reply.url.query();
             return Ok((!is_same || promise().is_some() || has_rows).then_some(next));
         }
-        if let Some(sign) = promise() {
+        if let Some(sign) = signs.failure.as_ref().filter(|_| self.is_checked && !has_rows && tally.pages > 1) {
+            return Err(Error::data(format!("the page has no rows, and {sign} says that its request failed"))
+                .hint("run again later; if the API always ends so, set check = false in `paginate`"));
+        } else if let Some(sign) = promise() {
             return Err(self.cut_short(&sign));
         }
         if (given == Scalar::Missing && tally.pages == 1) || self.is_in_row() {
@@ -152,6 +155,16 @@ impl Paging {
     /// Judges the rows of all pages. Returns a warning.
     pub fn check_rows(&self, tally: &Tally, has_key: bool) -> Result<Option<Error>> {
         if self.is_checked { tally.check(has_key, !self.is_numbered() || self.start <= 1) } else { Ok(None) }
+    }
+
+    /// Fails if the `Link` header gives the next page another `number`.
+    fn check_number(&self, reply: &Reply, number: u64) -> Result<()> {
+        let link = next_link(reply).ok().flatten().and_then(|link| reply.url.join(&link).ok());
+        let linked = link.and_then(|link| link.query_pairs().find(|(name, _)| *name == self.param)?.1.parse().ok());
+        linked.filter(|linked: &u64| self.is_checked && *linked != number).map_or(Ok(()), |linked| {
+            Err(Error::data(format!("the header Link says that {} {linked} is next, not {number}", self.param))
+                .hint("set paginate = \"link\""))
+        })
     }
 
     /// Fails if the reply gainsays its flag at `more`. A cursor does not: a feed's last page has one too.

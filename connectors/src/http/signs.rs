@@ -57,6 +57,8 @@ pub(super) struct Signs {
     pub pages: Option<(String, u64)>,
     /// Whether the reply has a page's number, size or offset, or a member for the next one.
     pub tells_of_pages: bool,
+    /// What says that the request failed, whatever its status.
+    pub failure: Option<String>,
     next: Option<String>,
     cursor: Option<String>,
     has_currency: bool,
@@ -166,6 +168,10 @@ impl Signs {
                 self.flag = Some((place(), flag))
             }
             Scalar::Flag(flag) if is_named(LAST) => self.flag = Some((place(), !flag)),
+            Scalar::Flag(false) if path.len() == 1 && is_named("ok success") => self.failure = Some(place()),
+            Scalar::Text(text) if is_among("error", path.first()) && text.contains(char::is_alphabetic) => {
+                self.failure = Some(place());
+            }
             Scalar::Text(text) if let Some(trust) = trust => {
                 let is_best = self.total.as_ref().is_none_or(|known| known.trust < trust);
                 if is_best && let Ok(rows) = text.parse() {
