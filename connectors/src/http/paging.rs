@@ -174,9 +174,8 @@ impl Paging {
         let pages =
             || signs.of_pages_after(self.pages_through(tally)).filter(|_| self.kind != Kind::Offset && tally.rows > 0);
         flag.or_else(pages).filter(|_| self.is_checked).map_or(Ok(()), |sign| {
-            Err(Error::data(format!("{more} ends paging, although {sign} says that more follows")).hint(
-                "point `more` at a flag that is true while more follows; if it does, set check = false in `paginate`",
-            ))
+            Err(Error::data(format!("{more} ends paging, although {sign} says that more follows"))
+                .hint("in `paginate`, point `more` at a flag that is true while more follows, or set check = false"))
         })
     }
 
@@ -267,7 +266,7 @@ impl Paging {
         } else if let Some(sign) = signs.of_more(tally.pages, || Ok(tally.rows))? {
             return Err(self.cut_short(&sign));
         } else if next.is_none() {
-            let hint = "if it is, set paginate = { type = \"cursor\", next = \"…\" }; if not, set check = false there";
+            let hint = "if it is, set paginate = { type = \"cursor\", next = \"…\" }; else check = false";
             return Ok(signs.doubt().filter(|_| self.is_checked).map(|doubt| doubt.hint(hint).to_string()));
         }
         let Some(next) = next.filter(|_| !self.has_matched.load(Ordering::Relaxed)) else { return Ok(None) };
