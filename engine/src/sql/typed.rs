@@ -58,7 +58,8 @@ impl Typed {
 
     /// An integer literal is a bigint by itself, but counts as the narrowest of `int` and `bigint` among other types.
     pub fn narrow_type(&self) -> DataType {
-        let is_int = self.is_literal && self.constant_integer().is_some_and(|value| i32::try_from(value).is_ok());
+        let is_int =
+            self.is_literal && self.constant_integer().is_some_and(|value| i32::try_from(value.unsigned_abs()).is_ok());
         if is_int { DataType::Int32 } else { self.ty.clone() }
     }
 }
