@@ -89,12 +89,21 @@ impl<'a> Job<'a> {
                 let is_whole = finished.iter().all(Result::is_ok);
                 finished.into_iter().flatten().for_each(|written| whole.absorb(written));
                 let outside = typed.iter().map(|part| part.outside).sum();
-                let warnings = typed.into_iter().flat_map(|part| part.warnings).collect();
+                let warnings = warnings_of(typed);
                 return is_whole.then_some((Typed { shape, outside, warnings, ..Typed::default() }, whole));
             }
         }
         None
     }
+}
+
+/// A part counts lines from its own start, so only the first one's places are true.
+fn warnings_of(parts: Vec<Typed>) -> Vec<String> {
+    let mut parts = parts.into_iter().map(|part| part.warnings);
+    let first = parts.next().unwrap_or_default();
+    let without_place =
+        |warning: String| Vec::from_iter(warning.lines().filter(|line| !line.starts_with("  --> "))).join("\n");
+    first.into_iter().chain(parts.flatten().map(without_place)).collect()
 }
 
 /// The shape of parts with the same columns, unless their values together need wider ones.
