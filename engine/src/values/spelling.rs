@@ -133,8 +133,9 @@ impl Spelling {
         let rows = || (0..cells.cells.len()).filter(has_value);
         let mostly = |seems: &dyn Fn(usize) -> bool| {
             let sample = || rows().take(SAMPLED_VALUES);
-            2 * sample().filter(|row| cells.get(*row).contains(char::is_numeric) && seems(*row)).count()
-                > sample().count()
+            let seems = |row: &usize| cells.get(*row).contains(char::is_numeric) && seems(*row);
+            // Ordinary text is ruled out by its first values.
+            sample().take(2).any(|row| seems(&row)) && 2 * sample().filter(seems).count() > sample().count()
         };
         let is_amount = |row: usize| {
             let mut marks = cells.get(row).chars().filter(|c| !c.is_numeric());
