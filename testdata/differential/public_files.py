@@ -52,7 +52,9 @@ def totals(table: str, column: str, kind: str) -> str:
     """The query fails, or gives other bounds, if the column is stored as another kind."""
     value = f"nullif({column}, 'NA')" if column in TEXT_NULLS else f'"{column}"'
     total = {"VARCHAR": f"sum(length({value}))", "TIMESTAMP WITH TIME ZONE": f"sum(epoch_ms({value}))"}
-    return f"SELECT count(*), count({value}), min({value}), max({value}), {total.get(kind, f'sum({value})')} FROM {table}"
+    return (
+        f"SELECT count(*), count({value}), min({value}), max({value}), {total.get(kind, f'sum({value})')} FROM {table}"
+    )
 
 
 def main() -> int:
