@@ -25,7 +25,8 @@ class Domain:
     def literal(self, place: int) -> str:
         """Plain text and integers stay bare, as users write them: DuckDB types such literals by their use."""
         text = self.literals[place]
-        if text != "NULL" and self.type in ("VARCHAR", "INTEGER", "BOOLEAN"):
+        # Bare, the least int would be a bigint.
+        if text not in ("NULL", str(-(2**31))) and self.type in ("VARCHAR", "INTEGER", "BOOLEAN"):
             return f"({text})" if text.startswith("-") else text
         return self.typed(place)
 
