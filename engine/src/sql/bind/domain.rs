@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use datafusion::common::JoinType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, JoinType};
 use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Expr, FetchType, Join, Limit, LogicalPlan, Operator, SkipType, Unnest, lit, when,
@@ -19,13 +19,21 @@ use crate::error::Result;
 use crate::sql::keys::comparable;
 use crate::sql::typed::Typed;
 
+const MAX_REPEATED_NODES: usize = 5_000;
+
 pub(super) struct Domain<'b, 'a> {
     binder: &'b Binder<'a>,
     outer: &'b LogicalPlan,
-    /// The outer plan as the domain reads it, once it does.
-    shared: OnceCell<LogicalPlan>,
+    /// Set once the domain is read.
+    shared: OnceCell<Shared>,
     /// Expressions of outer columns alone, as the subquery refers to them.
     keys: Vec<Expr>,
+}
+
+/// The outer plan, and the part of it that the domain reads a second time.
+struct Shared {
+    outer: LogicalPlan,
+    source: LogicalPlan,
 }
 
 /// A part of the subquery for every value of the domain, and perhaps for others.
@@ -89,7 +97,7 @@ impl<'b, 'a> Domain<'b, 'a> {
 
     /// The outer plan, which has every value that the domain was given.
     pub fn outer(&self) -> LogicalPlan {
-        self.shared.get().unwrap_or(self.outer).clone()
+        self.shared.get().map_or(self.outer, |shared| &shared.outer).clone()
     }
 
     /// The conditions that join the outer plan to its own rows of the subquery.
@@ -106,12 +114,38 @@ impl<'b, 'a> Domain<'b, 'a> {
     }
 
     fn values(&self) -> Result<Pushed> {
-        let (definitions, keys) = self.define(self.outer_keys()?);
-        if self.shared.get().is_none() {
-            let shared = self.binder.shared(self.outer.clone(), self.binder.number())?;
-            self.shared.get_or_init(|| shared);
-        }
-        Ok(Pushed { plan: plans::aggregate(self.outer(), definitions, Vec::new())?, keys, may_be_null: true })
+        let outer_keys = self.outer_keys()?;
+        let shared = match self.shared.get() {
+            Some(shared) => shared,
+            None => {
+                let shared =
+                    self.share(self.outer, &outer_keys.iter().flat_map(Expr::column_refs).collect::<Vec<_>>())?;
+                self.shared.get_or_init(|| shared)
+            }
+        };
+        let (definitions, keys) = self.define(outer_keys);
+        Ok(Pushed { plan: plans::aggregate(shared.source.clone(), definitions, Vec::new())?, keys, may_be_null: true })
+    }
+
+    /// Looks below the joins of earlier subqueries, which keep every row. Reading those again too would double
+    /// the plan with each subquery.
+    fn share(&self, plan: &LogicalPlan, columns: &[&Column]) -> Result<Shared> {
+        let passes = |exprs: &[Expr]| columns.iter().all(|column| exprs.contains(&Expr::Column((*column).clone())));
+        let mut outer = plan.clone();
+        let input = match &mut outer {
+            LogicalPlan::Projection(projection) if passes(&projection.expr) => &mut projection.input,
+            LogicalPlan::Join(join) if join.join_type == JoinType::Left && passes(&columns_of(&join.left)) => {
+                &mut join.left
+            }
+            _ => {
+                refuse_too_large(plan)?;
+                let source = self.binder.shared(plan.clone(), self.binder.number())?;
+                return Ok(Shared { outer: source.clone(), source });
+            }
+        };
+        let below = self.share(input, columns)?;
+        *input = Arc::new(below.outer);
+        Ok(Shared { outer, source: below.source })
     }
 
     /// An expression of the subquery, over the columns of `input`.
@@ -270,6 +304,19 @@ impl<'b, 'a> Domain<'b, 'a> {
             self.define(left.keys.into_iter().zip(right.keys).map(either).collect::<Result<_>>()?);
         Ok(Pushed { plan: plans::extend(plan, definitions)?, keys, may_be_null: true })
     }
+}
+
+/// A subquery in `WHERE` does read the earlier ones again.
+fn refuse_too_large(plan: &LogicalPlan) -> Result<()> {
+    let mut nodes = 0;
+    let is_too_large = plan.exists(|_| {
+        nodes += 1;
+        Ok(nodes > MAX_REPEATED_NODES)
+    })?;
+    if is_too_large {
+        return Err(unsupported("this many correlated subqueries in one query", "write some of them as joins"));
+    }
+    Ok(())
 }
 
 fn equal(left: Vec<Expr>, right: Vec<Expr>, may_be_null: bool) -> Vec<Expr> {
