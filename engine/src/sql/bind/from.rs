@@ -8,7 +8,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, TableScanBuilder};
 use datafusion::sql::sqlparser::ast::{self, TableFactor};
 
-use super::plans::one_row;
+use super::plans::{extend, one_row};
 use super::scope::{Named, Relation, Visibility};
 use super::{Binder, last_part, same_name, unsupported};
 use crate::error::{Error, Result, nearest, quote};
@@ -25,6 +25,20 @@ impl Binder<'_> {
             left = self.product(left, right)?;
         }
         Ok(left)
+    }
+
+    /// A subquery's items that are alike share a column, but a grouping set may leave out only one of them.
+    pub(super) fn with_own_columns(&self, Relation { plan, mut columns }: Relation) -> Result<Relation> {
+        let mut seen = HashSet::new();
+        let mut copies = Vec::new();
+        for column in columns.iter_mut().filter(|column| column.visibility != Visibility::Key) {
+            if !seen.insert(column.value.expr.to_string()) {
+                let (copy, value) = self.define(column.value.clone());
+                copies.push(copy);
+                column.value = value;
+            }
+        }
+        Ok(Relation { plan: extend(plan, copies)?, columns })
     }
 
     pub(super) fn table_factor(&mut self, factor: &TableFactor) -> Result<Relation> {

@@ -313,3 +313,9 @@ pub(super) fn replace(expr: Expr, pairs: &[(Expr, Expr)]) -> Result<Expr> {
     };
     Ok(expr.transform_down(swap)?.data)
 }
+
+pub(super) fn has_grouping_sets(group_by: &GroupByExpr) -> bool {
+    let is_sets =
+        |term: &ast::Expr| matches!(term, ast::Expr::Rollup(_) | ast::Expr::Cube(_) | ast::Expr::GroupingSets(_));
+    matches!(group_by, GroupByExpr::Expressions(terms, _) if terms.iter().any(is_sets))
+}

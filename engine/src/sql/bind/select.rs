@@ -6,6 +6,7 @@ use datafusion::common::{NullHandling, UnnestOptions};
 use datafusion::logical_expr::{Expr, LogicalPlan, Sort, SortExpr, Unnest, lit};
 use datafusion::sql::sqlparser::ast::{self, Distinct, OrderByKind, OrderByOptions, SelectFlavor, Value};
 
+use super::grouping::has_grouping_sets;
 use super::plans::{self, named};
 use super::scope::{Deferred, Named, Relation};
 use super::subquery::references;
@@ -20,7 +21,10 @@ pub(super) type Ordering = (Typed, OrderByOptions);
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &ast::Select, order_by: Option<&ast::OrderBy>) -> Result<Relation> {
         refuse_other_clauses(select)?;
-        let from = self.from(&select.from)?;
+        let mut from = self.from(&select.from)?;
+        if has_grouping_sets(&select.group_by) {
+            from = self.with_own_columns(from)?;
+        }
         self.within(from.columns, |binder| binder.clauses(from.plan, select, order_by))
     }
 
